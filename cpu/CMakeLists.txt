@@ -1,0 +1,2 @@
+add_library(canopy_cpu INTERFACE)
+target_link_libraries(canopy_cpu INTERFACE canopy_engine)

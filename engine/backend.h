@@ -1,0 +1,102 @@
+// What cpu/ and gpu/ implement. A backend allocates and computes; every decision about what to
+// release, retry or cache is the Engine's.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "engine/job.h"
+#include "slhdsa/parameter_set.h"
+
+namespace canopy::engine {
+
+enum class Operation : uint8_t {
+  kSign,    // sign_jobs[pass][i] gives signature i in `data`.
+  kVerify,  // verify_jobs[i] and signature i in `data` give a verdict. One pass.
+  kRoots,   // tree_jobs[pass][i] gives root i in `data`.
+  kCache,   // tree_jobs[pass][0] gives `count` cached trees from its destination on. Tree i's
+            // receipt has the job's stamp plus i. Two passes.
+};
+
+enum class Priority : uint8_t { kUrgent, kBulk, kBackground };
+
+struct Batch {
+  Operation operation;
+  const slhdsa::ParameterSet* set;
+  uint32_t count;   // From 1 to Backend::Capacity().
+  uint32_t passes;  // 1 or 2.
+  uint32_t number;  // Not zero, and not that of an earlier batch of this stream.
+  absl::Duration timeout;
+};
+
+// A stream's host memory. The spans of different operations may overlap.
+struct Staging {
+  std::array<std::span<SignJob>, kMaxPasses> sign_jobs;
+  std::array<std::span<TreeJob>, kMaxPasses> tree_jobs;
+  std::span<VerifyJob> verify_jobs;
+  std::span<uint8_t> data;  // Signatures or roots, with no gaps.
+  std::span<Receipt> receipts;
+};
+
+// Runs one batch at a time, for one thread at a time. Different streams run side by side.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  // The same memory for the stream's whole life. The caller wipes the job records that it writes;
+  // the backend wipes its own copies and every secret that it derives.
+  virtual const Staging& staging() = 0;
+
+  // Blocks until the batch is done, and returns how long submitting it took. Each item gets a
+  // receipt. An error means that the backend is broken or, with DEADLINE_EXCEEDED, hung.
+  virtual absl::StatusOr<absl::Duration> Run(const Batch& batch) = 0;
+};
+
+// Memory for cached trees. It must outlive the batches that use it, and not outlive its backend.
+class Memory {
+ public:
+  virtual ~Memory() = default;
+  virtual uint64_t address() const = 0;
+};
+
+struct BackendInfo {
+  std::string kind;         // "gpu" or "cpu".
+  std::string description;  // For people: "NVIDIA H100 80GB HBM3", "AVX-512, 16 threads".
+  // Streams that keep it busy. Verifying takes more, as copying signatures in is host work.
+  int sign_streams;
+  int verify_streams;
+  int urgent_streams;
+  // The default limits of the tree cache.
+  size_t cache_bytes_per_key;
+  size_t cache_bytes;
+};
+
+// A batch of `count` items takes about latency + count * per_item in one pass, with no cache.
+struct Cost {
+  absl::Duration latency;
+  absl::Duration per_item;
+};
+
+// Thread-safe. It outlives its streams.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const BackendInfo& info() const = 0;
+  // The most items in one batch, whatever the passes and the cache.
+  virtual uint32_t Capacity(Operation operation, const slhdsa::ParameterSet& set) const = 0;
+  virtual Cost EstimateCost(Operation operation, const slhdsa::ParameterSet& set) const = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<Stream>> OpenStream(Priority priority) = 0;
+  // Aligned to 16 bytes. RESOURCE_EXHAUSTED if memory is short, which does no harm.
+  virtual absl::StatusOr<std::unique_ptr<Memory>> Allocate(size_t bytes) = 0;
+};
+
+}  // namespace canopy::engine

@@ -1,0 +1,118 @@
+// Signs, verifies and makes keys on one backend, and releases nothing that it has not checked.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "engine/backend.h"
+#include "engine/key.h"
+#include "slhdsa/keys.h"
+#include "slhdsa/message.h"
+
+namespace canopy::engine {
+
+struct SignTask {
+  const std::shared_ptr<const Key>* key;  // Borrowed for the call.
+  slhdsa::Digest digest;
+  std::span<uint8_t> signature;  // Where it goes: signature_bytes() long, at any alignment.
+};
+
+struct VerifyTask {
+  const slhdsa::PublicKey* key;
+  slhdsa::Digest digest;
+  slhdsa::Bytes signature;  // signature_bytes() long.
+  bool valid = false;       // The answer.
+};
+
+struct BatchReport {
+  Operation operation;
+  const slhdsa::ParameterSet* set;
+  uint32_t count;
+  absl::Duration launch;    // Submitting it.
+  absl::Duration duration;  // From submission to completion.
+};
+
+// Hears of an engine's work, on the thread that did it. It must be thread-safe and quick.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  virtual void OnBatch(const BatchReport& report) = 0;
+  // A result was withheld. `kind` is "mismatch", "cache", "stamp" or "checksum".
+  virtual void OnFault(std::string_view kind) = 0;
+  // The engine has gone out of service. Called at most once.
+  virtual void OnFailure(const absl::Status& cause) = 0;
+};
+
+struct Options {
+  uint32_t passes = 2;
+  // Limits of the tree cache; zero turns it off. The defaults are the backend's.
+  std::optional<size_t> cache_bytes_per_key;
+  std::optional<size_t> cache_bytes;
+  Observer* observer = nullptr;  // Borrowed.
+};
+
+struct CacheStats {
+  const slhdsa::ParameterSet* set;
+  size_t keys;  // Keys of this set with a cache.
+  size_t bytes;
+  uint32_t min_layers;  // Complete layers, over those keys.
+  uint32_t max_layers;
+};
+
+// Threads: every method is thread-safe. A call blocks until it has a free stream and its work is
+//   done, so it takes concurrency() callers to keep the backend busy.
+// Batches: the tasks of one call share a parameter set, but may mix keys. Any number is allowed.
+// Faults: a withheld result is computed again. A backend error, a hung batch or repeated faults
+//   put the engine out of service for good: that call and all later ones return UNAVAILABLE, and
+//   their outputs must not be used. An idle engine probes its backend, so health() stays true.
+class Engine {
+ public:
+  // Runs the known-answer self-test first.
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(std::unique_ptr<Backend> backend,
+                                                        const Options& options = {});
+  ~Engine();
+
+  const BackendInfo& info() const;
+  absl::Status health() const;
+
+  // How many callers of this operation and priority can run at once.
+  int concurrency(Operation operation, Priority priority) const;
+  // What a batch costs under this engine's passes.
+  Cost EstimateCost(Operation operation, const slhdsa::ParameterSet& set) const;
+  // The most tasks that are worth giving to one call: about 4 ms of work, or what fills the
+  // backend if that is more.
+  uint32_t BatchLimit(Operation operation, const slhdsa::ParameterSet& set) const;
+
+  // kUrgent is for small batches: they overtake bulk work that is already running.
+  absl::Status Sign(std::span<const SignTask> tasks, Priority priority = Priority::kBulk);
+  absl::Status Verify(std::span<VerifyTask> tasks, Priority priority = Priority::kBulk);
+
+  absl::StatusOr<std::vector<slhdsa::PrivateKey>> GenerateKeys(const slhdsa::ParameterSet& set,
+                                                               size_t count);
+  // Recomputes each key's root; they may be of mixed sets. One whose root does not match gets
+  // INVALID_ARGUMENT. The outer error is the engine's.
+  using LoadedKey = absl::StatusOr<std::shared_ptr<const Key>>;
+  absl::StatusOr<std::vector<LoadedKey>> LoadKeys(std::vector<slhdsa::PrivateKey> keys);
+
+  // Starts building a key's cache in the background, as its first signature would.
+  void Warm(const std::shared_ptr<const Key>& key);
+  // Returns once the cache has nothing left to build, for benchmarks and tests.
+  absl::Status WaitForCache();
+  std::vector<CacheStats> cache_stats() const;
+
+ private:
+  class Impl;
+  explicit Engine(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace canopy::engine

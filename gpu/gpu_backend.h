@@ -1,0 +1,27 @@
+// The backend that runs on one CUDA device. This header needs no CUDA headers.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "engine/backend.h"
+
+namespace canopy::gpu {
+
+// How many devices there are: at least one. Otherwise the error says why none can be used.
+absl::StatusOr<int> CountDevices();
+
+struct Options {
+  int device = 0;
+  // A file that Tune() wrote. One that is absent, or from another card or build, is not used.
+  std::filesystem::path profile;
+  // Gets a line for the log about the profile, if there is something to say.
+  std::function<void(std::string_view)> log;
+};
+
+absl::StatusOr<std::unique_ptr<engine::Backend>> CreateBackend(const Options& options = {});
+
+}  // namespace canopy::gpu

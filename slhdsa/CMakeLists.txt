@@ -1,0 +1,6 @@
+add_library(canopy_slhdsa STATIC
+  keys.cc
+)
+target_compile_options(canopy_slhdsa PRIVATE -O2)
+target_link_libraries(canopy_slhdsa PUBLIC
+  OpenSSL::Crypto absl::status_builder absl::status_macros absl::statusor absl::strings)
