@@ -1,0 +1,41 @@
+// From a Connection to gRPC channels, for the library and for programs that use the stubs directly.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/client.h"
+
+namespace grpc {
+class Channel;
+class ClientContext;
+}  // namespace grpc
+
+namespace canopy::client {
+
+// Whether HOST:PORT names this machine by "localhost" or a loopback address. Resolves nothing.
+bool IsLoopback(std::string_view server);
+
+// Thread-safe.
+class Channels {
+ public:
+  // INVALID_ARGUMENT, naming the setting, for a malformed address, token or PEM text. No TCP
+  // connection is shared with another Channels, so open several to get several.
+  static absl::StatusOr<Channels> Open(const Connection& connection);
+
+  // One for each of Connection::servers. They do not retry.
+  const std::vector<std::shared_ptr<grpc::Channel>>& all() const { return channels_; }
+  // Adds the token, if there is one. Every call needs it.
+  void Authorize(grpc::ClientContext& context) const;
+
+ private:
+  Channels() = default;
+
+  std::vector<std::shared_ptr<grpc::Channel>> channels_;
+  std::string authorization_;
+};
+
+}  // namespace canopy::client

@@ -1,0 +1,158 @@
+// Canopy's C++ client. This is the library's whole interface; it installs as <canopy/client.h>.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace canopy::client {
+
+enum class Transport : uint8_t {
+  kAuto,       // TLS, unless the server is on loopback and no TLS setting is given.
+  kTls,        // TLS, on loopback too.
+  kPlaintext,  // No TLS anywhere, so the token crosses the network in the clear.
+};
+
+// Where the service is, and who is calling.
+struct Connection {
+  // Each is HOST:PORT. Calls take turns over these, and over every address that a name resolves to.
+  std::vector<std::string> servers = {"127.0.0.1:50051"};
+  std::string token;  // White space around it is ignored, so a token file's contents will do.
+  Transport transport = Transport::kAuto;
+  std::string ca_pem;           // Whom to trust for the server's certificate. Empty: the system.
+  std::string certificate_pem;  // A client certificate, with its chain.
+  std::string private_key_pem;  // Its key.
+  std::string server_name;      // The name in the server's certificate, if it is not HOST.
+};
+
+struct Options {
+  Connection connection;
+  // How long a call may wait for its next result. A batch that keeps moving never runs into it.
+  absl::Duration timeout = absl::Seconds(60);
+  // How long a call keeps retrying UNAVAILABLE, with back-off. Zero still tries each server once.
+  absl::Duration retry_for = absl::Seconds(10);
+  // Whether Sign calls that overlap may travel as one SignBatch. A lone call is never held back.
+  bool coalesce = true;
+};
+
+// The hashes of HashSLH-DSA, numbered as in the API.
+enum class Hash : uint8_t {
+  kSha256 = 1,
+  kSha384 = 2,
+  kSha512 = 3,
+  kSha224 = 4,
+  kSha512To224 = 5,
+  kSha512To256 = 6,
+  kSha3With224 = 7,
+  kSha3With256 = 8,
+  kSha3With384 = 9,
+  kSha3With512 = 10,
+  kShake128 = 11,  // 32 bytes of output.
+  kShake256 = 12,  // 64 bytes of output.
+};
+
+// What a signature covers.
+struct Payload {
+  std::string data;                         // The message or, with `hash`, its digest.
+  std::optional<Hash> hash = std::nullopt;  // Set for HashSLH-DSA.
+  std::string context = {};                 // At most 255 bytes.
+};
+
+struct SignOptions {
+  std::string key = "default";
+  uint32_t version = 0;  // 0: the highest version that can sign.
+  bool deterministic = false;
+  absl::Time deadline = absl::InfiniteFuture();  // For the whole call, retries included.
+};
+
+struct Signature {
+  std::string bytes;
+  uint32_t version = 0;  // Of the key that made it.
+};
+
+struct VerifyOptions {
+  std::string key = "default";
+  uint32_t version = 0;             // 0: any version.
+  std::string public_key_pem = {};  // If set, the server verifies under this and not under `key`.
+  absl::Time deadline = absl::InfiniteFuture();
+};
+
+struct SignedPayload {
+  Payload payload;
+  std::string signature;
+};
+
+// A wrong signature is an answer and not an error: always look at `valid`.
+struct Verdict {
+  bool valid = false;
+  uint32_t version = 0;  // Of the key that it is valid under.
+};
+
+struct PublicKey {
+  std::string key;
+  uint32_t version = 0;
+  std::string parameter_set;  // "SLH-DSA-SHA2-128f"
+  std::string raw;            // PK.seed, then PK.root.
+  std::string pem;            // SubjectPublicKeyInfo.
+  bool can_sign = false;
+};
+
+// One result for each item of a batch, in the items' order.
+template <typename T>
+using Results = std::vector<absl::StatusOr<T>>;
+
+// Threads: every method is thread-safe; share one Client across the process.
+// Errors: a status carries the server's gRPC code and message. UNAVAILABLE is retried, on the next
+//   server first, and is returned only when Options::retry_for has run out.
+// Batches: any length. A bad item fails alone. If the call as a whole fails, the items already
+//   answered keep their results and the rest get its error. One key version signs a whole batch,
+//   even if it is resumed on another replica.
+// Asynchronous calls: `done` runs exactly once, usually on one of gRPC's threads and possibly
+//   before the method returns. It may start other asynchronous calls, and must not block.
+// Shutdown: the destructor waits for the last `done`, so it must not run inside one.
+class Client {
+ public:
+  template <typename T>
+  using Callback = absl::AnyInvocable<void(T)>;
+
+  // Checks the options, and connects on first use.
+  static absl::StatusOr<std::unique_ptr<Client>> Create(const Options& options);
+  ~Client();
+
+  absl::StatusOr<Signature> Sign(Payload payload, const SignOptions& options = {});
+  void SignAsync(Payload payload, const SignOptions& options,
+                 Callback<absl::StatusOr<Signature>> done);
+
+  Results<Signature> SignBatch(std::vector<Payload> payloads, const SignOptions& options = {});
+  void SignBatchAsync(std::vector<Payload> payloads, const SignOptions& options,
+                      Callback<Results<Signature>> done);
+
+  absl::StatusOr<Verdict> Verify(SignedPayload item, const VerifyOptions& options = {});
+  void VerifyAsync(SignedPayload item, const VerifyOptions& options,
+                   Callback<absl::StatusOr<Verdict>> done);
+
+  Results<Verdict> VerifyBatch(std::vector<SignedPayload> items, const VerifyOptions& options = {});
+  void VerifyBatchAsync(std::vector<SignedPayload> items, const VerifyOptions& options,
+                        Callback<Results<Verdict>> done);
+
+  // Version 0 is the one that Sign would use.
+  absl::StatusOr<PublicKey> GetPublicKey(const std::string& key, uint32_t version = 0,
+                                         absl::Time deadline = absl::InfiniteFuture());
+  // Every version of every key that this caller may use.
+  absl::StatusOr<std::vector<PublicKey>> ListKeys(absl::Time deadline = absl::InfiniteFuture());
+
+ private:
+  struct Impl;
+  explicit Client(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace canopy::client
