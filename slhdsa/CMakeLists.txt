@@ -1,5 +1,6 @@
 add_library(canopy_slhdsa STATIC
   keys.cc
+  message.cc
 )
 target_compile_options(canopy_slhdsa PRIVATE -O2)
 target_link_libraries(canopy_slhdsa PUBLIC
