@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.28)
 set(CMAKE_CUDA_ARCHITECTURES 90 CACHE STRING "GPU architectures to compile for")
+set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, or Quick while editing")
+set(CANOPY_SANITIZERS "" CACHE STRING "What -fsanitize= takes; applies to the host code")
 project(Canopy VERSION 0.1.0 LANGUAGES CXX CUDA)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -19,6 +21,11 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Werror;-Wno-missin
 add_link_options(LINKER:--as-needed)
 include_directories("${PROJECT_SOURCE_DIR}")
 
+if(CANOPY_SANITIZERS)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all")
+  string(APPEND CMAKE_CXX_FLAGS " -fsanitize=${CANOPY_SANITIZERS}")
+endif()
+
 find_package(Threads REQUIRED)
 find_package(OpenSSL 3.5 REQUIRED)
 foreach(package absl Protobuf gRPC spdlog prometheus-cpp CLI11 nlohmann_json yaml-cpp GTest)
@@ -30,3 +37,4 @@ foreach(folder proto slhdsa engine cpu gpu server client loadtest)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(tests EXCLUDE_FROM_ALL)
+include(cmake/install.cmake)

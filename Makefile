@@ -1,0 +1,82 @@
+# Every target installs what it needs into .toolchain/ first. docs/contributing.md has the details.
+#
+#   make                     the programs, in build/bin/
+#   make run                 serve on loopback, with a key and a token made on first use
+#   make test                every test; test-unit and test-e2e are its halves
+#   make lint [FILES=...]    formatting and static checks; `make format` fixes the formatting
+#   make sanitize            the tests under ASan and UBSan
+#   make install PREFIX=DIR  the programs, their libraries and the C++ client
+#   make package             the same as a relocatable tarball in dist/, for every supported GPU
+#   make clean               remove what was built; the toolchain stays
+
+.DEFAULT_GOAL := all
+.PHONY: all configure run test test-unit test-e2e lint format sanitize install package clean
+# The targets share one build folder. Ninja runs its own jobs in parallel.
+.NOTPARALLEL:
+include cmake/toolchain.mk
+
+BUILD ?= build
+PREFIX ?= $(HOME)/.local
+JOBS ?= $(shell nproc)
+SANITIZERS ?= address,undefined
+
+# As CMake spells them: 90 is sm_90 code and PTX, 90-real the code alone. The default is the cards
+# of this machine, or the H100 if it has none that CUDA 13 supports.
+local_gpus = $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null \
+  | tr -d . | awk '$$1 + 0 >= 75' | sort -u)
+GPU_ARCHITECTURES ?= $(or $(local_gpus),90)
+PACKAGE_GPU_ARCHITECTURES ?= 75-real 80-real 86-real 90-real 100-real 120
+
+CMAKE := $(TOOLCHAIN)/build/bin/cmake
+COMPILE = $(CMAKE) --build $(BUILD) --parallel $(JOBS)
+# Lets ccache share objects between build folders and checkouts.
+export CCACHE_BASEDIR := $(CURDIR)
+
+all: configure
+	$(COMPILE)
+
+configure: $(BUILD_ENV)
+	@$(CMAKE) -S . -B $(BUILD) -G Ninja --log-level=WARNING --toolchain $(CURDIR)/cmake/toolchain.cmake \
+	  -Wno-unused-cli -DCANOPY_TOOLCHAIN=$(TOOLCHAIN)/build \
+	  -DCMAKE_CUDA_ARCHITECTURES="$$(echo $(GPU_ARCHITECTURES) | tr ' ' ';')" $(CMAKE_OPTIONS)
+
+run: configure
+	$(COMPILE) --target canopyd canopy
+	$(BUILD)/bin/canopyd init
+	@printf '\nTo sign a file and verify it, paste this into another terminal:\n\n'
+	@printf '  cd $(CURDIR) && $(BUILD)/bin/canopy sign LICENSE && $(BUILD)/bin/canopy verify LICENSE\n\n'
+	@exec $(BUILD)/bin/canopyd serve
+
+test: test-unit test-e2e
+
+test-unit: configure
+	$(COMPILE) --target tests
+	$(TOOLCHAIN)/build/bin/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure $(CTEST_OPTIONS)
+
+test-e2e: configure $(PYTHON_ENV) $(TOOLS_ENV)
+	$(COMPILE) --target all tests
+	CANOPY_TEST_BUILD=$(abspath $(BUILD)) $(TOOLCHAIN)/python/bin/pytest $(PYTEST_OPTIONS)
+
+lint: configure $(LINT_ENV) $(PYTHON_ENV)
+	@TOOLCHAIN=$(TOOLCHAIN) BUILD=$(BUILD) JOBS=$(JOBS) scripts/lint $(FILES)
+
+format: $(LINT_ENV)
+	@TOOLCHAIN=$(TOOLCHAIN) scripts/lint --fix-format $(FILES)
+
+# The prebuilt protobuf lacks ASan's container annotations, and CUDA maps memory in its shadow gap.
+sanitize: export ASAN_OPTIONS := detect_container_overflow=0:protect_shadow_gap=0
+sanitize: export UBSAN_OPTIONS := print_stacktrace=1
+sanitize:
+	$(MAKE) --keep-going test BUILD=build-sanitize CMAKE_OPTIONS=-DCANOPY_SANITIZERS=$(SANITIZERS) \
+	  PYTEST_OPTIONS="-m 'not plain_build' $(PYTEST_OPTIONS)"
+
+install: all
+	$(CMAKE) --install $(BUILD) --strip --prefix "$(DESTDIR)$(abspath $(PREFIX:~%=$(HOME)%))"
+
+package: GPU_ARCHITECTURES = $(PACKAGE_GPU_ARCHITECTURES)
+package: all
+	$(TOOLCHAIN)/build/bin/cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)/package
+	mkdir -p dist && mv $(BUILD)/package/*.tar.gz dist/ && ls dist/*.tar.gz
+
+clean:
+	rm -rf build build-sanitize dist
