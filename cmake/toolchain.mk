@@ -14,8 +14,8 @@ mark_installed = rm -f $(@D)/.installed-* && touch $@
 
 MICROMAMBA_URL ?= https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64
 MICROMAMBA_SHA256 := 366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
-CONDA_PROGRAM := $(firstword $(shell for name in micromamba mamba conda; do command -v $$name; done) \
-  $(TOOLCHAIN)/micromamba)
+CONDA_PROGRAM := $(shell command -v micromamba || command -v mamba || command -v conda \
+  || echo $(TOOLCHAIN)/micromamba)
 
 $(TOOLCHAIN)/micromamba:
 	mkdir -p $(@D)
