@@ -33,7 +33,7 @@ foreach(package absl Protobuf gRPC spdlog prometheus-cpp CLI11 nlohmann_json yam
 endforeach()
 
 enable_testing()
-foreach(folder proto slhdsa engine cpu gpu server client loadtest)
+foreach(folder proto slhdsa common engine cpu gpu server client loadtest)
   add_subdirectory(${folder})
 endforeach()
 add_subdirectory(tests EXCLUDE_FROM_ALL)

@@ -1,0 +1,2 @@
+add_subdirectory(keys)
+add_subdirectory(access)

@@ -1,0 +1,2 @@
+add_library(canopy_access INTERFACE)
+target_link_libraries(canopy_access INTERFACE canopy_keys)

@@ -1,0 +1,42 @@
+// Notices that files have changed, from their metadata.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+
+namespace canopy::server {
+
+// It follows symbolic links, so it sees Kubernetes swap a Secret. Not thread-safe.
+class FileWatch {
+ public:
+  // Changed() looks at the first file and this many others, in turn, so its cost has a bound.
+  static constexpr size_t kFilesPerLook = 200;
+
+  // Call this before reading a file or listing a folder. It need not exist.
+  void Add(std::filesystem::path path);
+  // Makes Changed() true if `error` can pass with no change to a file, as a lack of descriptors
+  // can.
+  void RetryIfPassing(const absl::Status& error);
+
+  bool Changed();
+
+ private:
+  using Stamp = std::array<int64_t, 4>;  // Device, inode, size and time of change; zero if absent.
+  struct File {
+    std::filesystem::path path;
+    Stamp stamp;
+  };
+  static Stamp Look(const std::filesystem::path& path);
+
+  std::vector<File> files_;
+  size_t next_ = 0;
+  absl::Time recheck_ = absl::InfiniteFuture();
+};
+
+}  // namespace canopy::server
