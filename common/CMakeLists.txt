@@ -2,4 +2,4 @@ add_library(canopy_common STATIC
   data_folder.cc
   files.cc
 )
-target_link_libraries(canopy_common PUBLIC canopy_slhdsa PRIVATE absl::cleanup)
+target_link_libraries(canopy_common PUBLIC canopy_slhdsa)
