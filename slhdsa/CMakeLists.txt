@@ -1,6 +1,7 @@
 add_library(canopy_slhdsa STATIC
   key_file.cc
   keys.cc
+  seed_state.cc
   message.cc
 )
 target_compile_options(canopy_slhdsa PRIVATE -O2)

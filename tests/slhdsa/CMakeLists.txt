@@ -1,0 +1,1 @@
+canopy_test(hash_test SOURCES hash_test.cc LIBRARIES canopy_slhdsa)
