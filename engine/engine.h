@@ -6,50 +6,19 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "engine/backend.h"
+#include "engine/cache_stats.h"
 #include "engine/key.h"
+#include "engine/observer.h"
+#include "engine/task.h"
 #include "slhdsa/keys.h"
-#include "slhdsa/message.h"
 
 namespace canopy::engine {
-
-struct SignTask {
-  const std::shared_ptr<const Key>* key;  // Borrowed for the call.
-  slhdsa::Digest digest;
-  std::span<uint8_t> signature;  // Where it goes: signature_bytes() long, at any alignment.
-};
-
-struct VerifyTask {
-  const slhdsa::PublicKey* key;
-  slhdsa::Digest digest;
-  slhdsa::Bytes signature;  // signature_bytes() long.
-  bool valid = false;       // The answer.
-};
-
-struct BatchReport {
-  Operation operation;
-  const slhdsa::ParameterSet* set;
-  uint32_t count;
-  absl::Duration launch;    // Submitting it.
-  absl::Duration duration;  // From submission to completion.
-};
-
-// Hears of an engine's work, on the thread that did it. It must be thread-safe and quick.
-class Observer {
- public:
-  virtual ~Observer() = default;
-  virtual void OnBatch(const BatchReport& report) = 0;
-  // A result was withheld. `kind` is "mismatch", "cache", "stamp" or "checksum".
-  virtual void OnFault(std::string_view kind) = 0;
-  // The engine has gone out of service. Called at most once.
-  virtual void OnFailure(const absl::Status& cause) = 0;
-};
 
 struct Options {
   uint32_t passes = 2;
@@ -57,14 +26,10 @@ struct Options {
   std::optional<size_t> cache_bytes_per_key;
   std::optional<size_t> cache_bytes;
   Observer* observer = nullptr;  // Borrowed.
-};
-
-struct CacheStats {
-  const slhdsa::ParameterSet* set;
-  size_t keys;  // Keys of this set with a cache.
-  size_t bytes;
-  uint32_t min_layers;  // Complete layers, over those keys.
-  uint32_t max_layers;
+  // A batch is hung once it is this late, after twenty times its estimated duration.
+  absl::Duration batch_timeout = absl::Seconds(5);
+  // How long the backend may be idle before it is probed.
+  absl::Duration probe_interval = absl::Seconds(1);
 };
 
 // Threads: every method is thread-safe. A call blocks until it has a free stream and its work is
@@ -99,7 +64,7 @@ class Engine {
                                                                size_t count);
   // Recomputes each key's root; they may be of mixed sets. One whose root does not match gets
   // INVALID_ARGUMENT. The outer error is the engine's.
-  using LoadedKey = absl::StatusOr<std::shared_ptr<const Key>>;
+  using LoadedKey = engine::LoadedKey;
   absl::StatusOr<std::vector<LoadedKey>> LoadKeys(std::vector<slhdsa::PrivateKey> keys);
 
   // Starts building a key's cache in the background, as its first signature would.
@@ -109,7 +74,7 @@ class Engine {
   std::vector<CacheStats> cache_stats() const;
 
  private:
-  class Impl;
+  struct Impl;
   explicit Engine(std::unique_ptr<Impl> impl);
 
   std::unique_ptr<Impl> impl_;

@@ -16,9 +16,9 @@ inline constexpr uint32_t kMaxCachedLayers = 12;
 
 // What hashing needs of a key. SK.prf is not here: it never leaves slhdsa/message.h.
 struct alignas(16) KeyMaterial {
-  slhdsa::SeedState seed;    // PK.seed, ready for the hashes.
-  slhdsa::StoredNode root;   // PK.root; unused in a TreeJob.
-  slhdsa::StoredNode secret; // SK.seed; zero in a VerifyJob.
+  slhdsa::SeedState seed;     // PK.seed, ready for the hashes.
+  slhdsa::StoredNode root;    // PK.root; unused in a TreeJob.
+  slhdsa::StoredNode secret;  // SK.seed; zero in a VerifyJob.
 };
 
 // slhdsa::Digest without R.
@@ -73,10 +73,10 @@ constexpr uint64_t Stamp(uint32_t number, uint32_t index) { return uint64_t{numb
 
 // No two values are within a few bit flips of one another, or of zero.
 enum class Verdict : uint32_t {
-  kGood = 0x5ac3'96a5,       // The passes agree; of a VerifyJob, the signature is valid.
-  kInvalid = 0xa53c'695a,    // A VerifyJob's signature is not valid.
-  kMismatch = 0x3c5a'a596,   // The passes differ, or the top tree's root is not PK.root.
-  kBadCache = 0xc3a5'5a69,   // A cached tree's leaves do not hash to its root.
+  kGood = 0x5ac3'96a5,      // The passes agree; of a VerifyJob, the signature is valid.
+  kInvalid = 0xa53c'695a,   // A VerifyJob's signature is not valid.
+  kMismatch = 0x3c5a'a596,  // The passes differ, or the top tree's root is not PK.root.
+  kBadCache = 0xc3a5'5a69,  // A cached tree's leaves do not hash to its root.
 };
 
 // A backend's word on one item. Only kGood comes with output.

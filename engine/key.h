@@ -10,22 +10,36 @@
 
 namespace canopy::engine {
 
+// Fills `material` in place, so that no copy of SK.seed is left behind.
+void WriteMaterial(const slhdsa::PublicKey& key, KeyMaterial& material);
+void WriteMaterial(const slhdsa::PrivateKey& key, KeyMaterial& material);
+
 // Only Engine::LoadKeys makes one, after recomputing its root; any engine can then sign with it.
-// Immutable. Engines release a key's cached trees when its last shared_ptr goes.
+// Its value never changes. Engines release a key's cached trees when its last shared_ptr goes.
 class Key {
  public:
   const slhdsa::PrivateKey& private_key() const { return key_; }
   const slhdsa::PublicKey& public_key() const { return key_.public_key; }
   const slhdsa::ParameterSet& set() const { return *key_.public_key.set; }
+  // No other Key in this process has had it.
+  uint64_t id() const { return id_; }
+
   // Each pass has its own copy, so that a fault in one shows as a mismatch.
   const KeyMaterial& material(uint32_t pass) const { return material_[pass].Expose(); }
+  // Rewrites a pass's copy that the other copy and private_key() both contradict. A batch that
+  // reads it meanwhile gets at worst the mismatch that it would have got anyway.
+  void Repair() const;
+  // Whether public_key() is what was loaded. Both passes sign the one digest that is made from it,
+  // so comparing them would not show damage there.
+  bool PublicKeyIsIntact() const;
 
  private:
-  friend class Engine;
+  friend class Operations;
   explicit Key(slhdsa::PrivateKey key);
 
   slhdsa::PrivateKey key_;
-  std::array<slhdsa::Secret<KeyMaterial>, kMaxPasses> material_;
+  uint64_t id_;
+  mutable std::array<slhdsa::Secret<KeyMaterial>, kMaxPasses> material_;
 };
 
 }  // namespace canopy::engine

@@ -1,0 +1,72 @@
+#include "engine/release.h"
+
+#include <array>
+#include <cstring>
+
+namespace canopy::engine {
+
+std::string_view FaultName(Fault fault) {
+  constexpr std::array<std::string_view, 5> kNames = {"none", "mismatch", "cache", "stamp",
+                                                      "checksum"};
+  return kNames[static_cast<size_t>(fault)];
+}
+
+// Baseline x86-64 has no vector multiply of this width, so the words are taken in rows and only
+// added. If a column holds w[0] to w[rows - 1], its running sums add up to the sum of
+// (rows - j) * w[j], from which the sum of j * w[j] follows.
+uint32_t Checksum(std::span<const uint8_t> bytes) {
+  using Words [[gnu::vector_size(16)]] = uint32_t;
+  constexpr uint32_t kVectors = 4;
+  constexpr uint32_t kColumns = 4 * kVectors;
+  const auto words = static_cast<uint32_t>(bytes.size() / 4);
+  const uint32_t rows = words / kColumns;
+  const uint8_t* next = bytes.data();
+
+  std::array<Words, kVectors> sums{};
+  std::array<Words, kVectors> running{};
+  for (uint32_t row = 0; row < rows; ++row) {
+#pragma GCC unroll 4
+    for (uint32_t i = 0; i < kVectors; ++i, next += sizeof(Words)) {
+      Words value;
+      std::memcpy(&value, next, sizeof(value));
+      sums[i] += value;
+      running[i] += sums[i];
+    }
+  }
+  uint32_t checksum = 0;
+#pragma GCC unroll 16
+  for (uint32_t column = 0; column < kColumns; ++column) {
+    const uint32_t sum = sums[column / 4][column % 4];
+    checksum += ChecksumTerm(sum, column);
+    checksum += 2 * kColumns * (rows * sum - running[column / 4][column % 4]);
+  }
+  for (uint32_t index = rows * kColumns; index < words; ++index, next += sizeof(uint32_t)) {
+    uint32_t word = 0;
+    std::memcpy(&word, next, sizeof(word));
+    checksum += ChecksumTerm(word, index);
+  }
+  return checksum;
+}
+
+Fault CheckReceipt(const Receipt& receipt, uint64_t stamp, Verdict expected) {
+  if (receipt.stamp != stamp) return Fault::kStamp;
+  if (receipt.verdict == expected) return Fault::kNone;
+  return receipt.verdict == Verdict::kBadCache ? Fault::kCache : Fault::kMismatch;
+}
+
+Fault Release(const Receipt& receipt, uint64_t stamp, std::span<uint8_t> output,
+              std::span<uint8_t> destination) {
+  Fault fault = CheckReceipt(receipt, stamp);
+  if (fault == Fault::kNone) {
+    std::memcpy(destination.data(), output.data(), output.size());
+    // Without this barrier, the compiler may sum the source in place of the copy.
+    asm volatile("" : : "r"(destination.data()) : "memory");
+    if (Checksum(destination) == receipt.checksum) return Fault::kNone;
+    fault = Fault::kChecksum;
+  }
+  explicit_bzero(output.data(), output.size());
+  explicit_bzero(destination.data(), destination.size());
+  return fault;
+}
+
+}  // namespace canopy::engine

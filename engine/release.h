@@ -1,0 +1,29 @@
+// The last checks on a result, on the host, before it goes to the caller.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "engine/job.h"
+
+namespace canopy::engine {
+
+// Why a result was withheld.
+enum class Fault : uint8_t { kNone, kMismatch, kCache, kStamp, kChecksum };
+
+// As Observer::OnFault names it.
+std::string_view FaultName(Fault fault);
+
+// The sum of ChecksumTerm over `bytes`, which are a whole number of words at any alignment.
+uint32_t Checksum(std::span<const uint8_t> bytes);
+
+// kNone if the receipt is for the item with this stamp, and has the verdict that was hoped for.
+Fault CheckReceipt(const Receipt& receipt, uint64_t stamp, Verdict expected = Verdict::kGood);
+
+// Copies a good item's `output` to `destination`, and checks the copy. After a fault both are zero:
+// a wrong signature is as secret as the key.
+Fault Release(const Receipt& receipt, uint64_t stamp, std::span<uint8_t> output,
+              std::span<uint8_t> destination);
+
+}  // namespace canopy::engine
