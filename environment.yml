@@ -20,6 +20,7 @@ dependencies:
   - spdlog=1.17
   - prometheus-cpp=1.3
   - openssl=3.6
+  - libevent=2.1
   - cli11=2.7
   - nlohmann_json=3.12
   - yaml-cpp=0.8

@@ -126,7 +126,8 @@ class Server(Process):
         command = [binary, "serve", "--data", data, "--listen", self.address]
         command += ["--metrics-listen", self.metrics_address, *options]
         # Defaults go in the environment, where `options` override them.
-        super().__init__(command, log_path, {"CANOPY_BACKEND": "cpu", **(env or {})})
+        defaults = {"CANOPY_BACKEND": "cpu", "CANOPY_SHUTDOWN_DELAY": "0s"}
+        super().__init__(command, log_path, defaults | (env or {}))
 
     def start(self):
         super().start()
