@@ -18,6 +18,9 @@
 namespace canopy::common {
 namespace {
 
+// Hidden, so that nothing reads what a killed process leaves behind.
+constexpr std::string_view kUnfinishedPrefix = ".canopy-unfinished-";
+
 absl::Status WriteAndSync(int fd, const std::filesystem::path& path, slhdsa::Bytes contents) {
   while (!contents.empty()) {
     const ssize_t written = write(fd, contents.data(), contents.size());
@@ -79,8 +82,7 @@ absl::StatusOr<slhdsa::SecretBytes> ReadSecretLine(const std::filesystem::path& 
 absl::Status WriteFile(const std::filesystem::path& path, slhdsa::Bytes contents,
                        const WriteOptions& options) {
   const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  // Hidden, so that nothing reads what a killed process leaves behind.
-  std::string temporary = folder / ".canopy-XXXXXX";
+  std::string temporary = folder / absl::StrCat(kUnfinishedPrefix, "XXXXXX");
   const int fd = mkostemp(temporary.data(), O_CLOEXEC);
   if (fd < 0) return FileError(path, "create");
   {
@@ -102,6 +104,15 @@ absl::Status SyncFolder(const std::filesystem::path& folder) {
   if (fd < 0) return FileError(folder, "open");
   const absl::Cleanup close_folder = [fd] { close(fd); };
   return fsync(fd) == 0 ? absl::OkStatus() : FileError(folder, "write");
+}
+
+void RemoveUnfinishedFiles(const std::filesystem::path& folder) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (entry->path().filename().native().starts_with(kUnfinishedPrefix))
+      unlink(entry->path().c_str());
+  }
 }
 
 }  // namespace canopy::common

@@ -38,5 +38,7 @@ struct WriteOptions {
 absl::Status WriteFile(const std::filesystem::path& path, slhdsa::Bytes contents,
                        const WriteOptions& options = {});
 absl::Status SyncFolder(const std::filesystem::path& folder);
+// Removes what killed WriteFile calls left. Nobody may be writing to the folder.
+void RemoveUnfinishedFiles(const std::filesystem::path& folder);
 
 }  // namespace canopy::common

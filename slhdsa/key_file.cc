@@ -28,7 +28,6 @@ using EncryptedPkcs8 = OpenSslPtr<X509_SIG, X509_SIG_free>;
 using Spki = OpenSslPtr<X509_PUBKEY, X509_PUBKEY_free>;
 using Certificate = OpenSslPtr<X509, X509_free>;
 
-constexpr size_t kMaxFileBytes = size_t{1} << 20;
 constexpr size_t kMaxEntries = 16;
 constexpr int kPbkdf2Iterations = 600'000;
 
@@ -133,7 +132,8 @@ class Reader {
       uint8_t* data = nullptr;
       long size = 0;
       ERR_clear_error();
-      if (PEM_read_bio_ex(bio.get(), &label, &header, &data, &size, PEM_FLAG_SECURE) != 1) {
+      if (PEM_read_bio_ex(bio.get(), &label, &header, &data, &size,
+                          PEM_FLAG_SECURE | PEM_FLAG_EAY_COMPATIBLE) != 1) {
         if (entries_ > 0 && ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE) {
           return absl::OkStatus();
         }
@@ -237,7 +237,7 @@ const PublicKey& KeyFile::public_key() const {
 
 absl::StatusOr<KeyFile> ParseKeyFile(Bytes contents, const KeyFileOptions& options) {
   if (contents.empty()) return Invalid("empty, where a key should be");
-  if (contents.size() > kMaxFileBytes) return Invalid("too large to be a key");
+  if (contents.size() > kMaxKeyFileBytes) return Invalid("too large to be a key");
   const std::string_view text = AsText(contents);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     return Invalid("UTF-16 text; save it as UTF-8");

@@ -1,6 +1,7 @@
 // Keys as files: PKCS#8 and SubjectPublicKeyInfo (RFC 9909), in PEM or DER.
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <variant>
 #include <vector>
@@ -10,6 +11,9 @@
 #include "slhdsa/message.h"
 
 namespace canopy::slhdsa {
+
+// Room for a chain of SLH-DSA certificates.
+inline constexpr size_t kMaxKeyFileBytes = size_t{1} << 20;
 
 struct KeyFile {
   std::variant<PrivateKey, PublicKey> key;

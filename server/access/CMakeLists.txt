@@ -1,2 +1,11 @@
-add_library(canopy_access INTERFACE)
-target_link_libraries(canopy_access INTERFACE canopy_keys)
+add_library(canopy_access STATIC
+  audit_file.cc
+  audit_log.cc
+  caller.cc
+  callers.cc
+  callers_file.cc
+  tls_files.cc
+  token.cc
+)
+target_link_libraries(canopy_access
+  PUBLIC canopy_keys absl::any_invocable PRIVATE OpenSSL::SSL yaml-cpp::yaml-cpp)

@@ -1,6 +1,7 @@
 // Someone who may call the service, and what they may do.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -12,6 +13,8 @@
 namespace canopy::server {
 
 enum class Permission : uint8_t { kSign, kVerify, kGetPublicKey };
+inline constexpr std::array kPermissions = {Permission::kSign, Permission::kVerify,
+                                            Permission::kGetPublicKey};
 
 // As the callers file spells it.
 std::string_view PermissionName(Permission permission);

@@ -1,7 +1,6 @@
 // Notices that files have changed, from their metadata.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -27,7 +26,13 @@ class FileWatch {
   bool Changed();
 
  private:
-  using Stamp = std::array<int64_t, 4>;  // Device, inode, size and time of change; zero if absent.
+  struct Stamp {  // All zero if there is no file.
+    uint64_t device = 0;
+    uint64_t inode = 0;
+    int64_t size = 0;
+    absl::Time changed;
+    bool operator==(const Stamp&) const = default;
+  };
   struct File {
     std::filesystem::path path;
     Stamp stamp;

@@ -32,6 +32,9 @@ struct KeyId {
 // Takes NAME.pem, NAME.vN.pem, NAME.der and NAME.vN.der.
 absl::StatusOr<KeyId> ParseKeyFileName(std::string_view file_name);
 
+// The error of a file that has the same name and version as `other`.
+absl::Status TwoFiles(const KeyId& id, const std::filesystem::path& other);
+
 // The entries of a folder, sorted, without hidden ones.
 struct KeyFolderListing {
   std::vector<std::string> key_files;  // Those that end in .pem or .der.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "slhdsa/keys.h"
@@ -15,5 +16,7 @@ using Sha256Digest = std::array<uint8_t, 32>;
 // Of `parts`, joined. Thread-safe.
 absl::StatusOr<Sha256Digest> Sha256(std::span<const slhdsa::Bytes> parts);
 inline absl::StatusOr<Sha256Digest> Sha256(slhdsa::Bytes bytes) { return Sha256({&bytes, 1}); }
+
+std::string ToHex(const Sha256Digest& digest);
 
 }  // namespace canopy::server

@@ -1,0 +1,244 @@
+#include "server/access/callers_file.h"
+
+#include <sys/stat.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <initializer_list>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/files.h"
+#include "server/access/callers.h"
+#include "server/keys/key_name.h"
+
+namespace canopy::server {
+namespace {
+
+constexpr std::string_view kFormatVersion = "1";
+// Aliases let a short file stand for a huge one, so the work has a limit of its own.
+constexpr size_t kMaxValues = 1'000'000;
+
+absl::Status At(const YAML::Mark& mark, const auto&... parts) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("line ", std::max(mark.line, 0) + 1, ": ", parts...));
+}
+
+absl::Status At(const YAML::Node& node, const absl::Status& status) {
+  return status.ok() ? status : At(node.Mark(), status.message());
+}
+
+absl::Status CheckKeyPattern(std::string_view keys) {
+  if (keys == "*" || IsValidName(absl::StripSuffix(keys, "*"))) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "bad keys ", Quote(keys), ": give a key's name, or the start of one and then *"));
+}
+
+absl::StatusOr<Permission> FindPermission(std::string_view name) {
+  const auto* found = std::ranges::find(kPermissions, name, PermissionName);
+  if (found != kPermissions.end()) return *found;
+  return absl::InvalidArgumentError(
+      absl::StrCat("unknown operation ", Quote(name), "; use sign, verify or get_public_key"));
+}
+
+// A misspelt or repeated field would silently change who may sign, so it is an error.
+absl::Status CheckFields(const YAML::Node& node, std::initializer_list<std::string_view> required,
+                         std::initializer_list<std::string_view> optional = {}) {
+  std::vector<std::string_view> known(required);
+  known.insert(known.end(), optional);
+  if (!node.IsMap()) return At(node.Mark(), "expected the fields ", absl::StrJoin(known, ", "));
+  absl::flat_hash_set<std::string> seen;
+  for (const auto& field : node) {
+    const std::string& name = field.first.Scalar();
+    if (std::ranges::find(known, name) == known.end()) {
+      return At(field.first.Mark(), "unknown field; the fields here are ",
+                absl::StrJoin(known, ", "));
+    }
+    if (!seen.insert(name).second) return At(field.first.Mark(), name, " is given twice");
+  }
+  for (const std::string_view name : required) {
+    if (!seen.contains(name)) return At(node.Mark(), name, " is missing");
+  }
+  return absl::OkStatus();
+}
+
+class Parser {
+ public:
+  absl::StatusOr<std::vector<CallerEntry>> Parse(const YAML::Node& root) {
+    if (root.IsMap() && root["version"] && root["version"].Scalar() != kFormatVersion) {
+      return At(root["version"].Mark(), "this release reads only version ", kFormatVersion);
+    }
+    ABSL_RETURN_IF_ERROR(CheckFields(root, {"version", "callers"}));
+    std::vector<CallerEntry> entries;
+    ABSL_ASSIGN_OR_RETURN(const auto callers, List(root["callers"]));
+    for (const YAML::Node& node : callers) {
+      ABSL_ASSIGN_OR_RETURN(entries.emplace_back(), ParseCaller(node));
+    }
+    return entries;
+  }
+
+ private:
+  // One value stands for a list of one.
+  absl::StatusOr<std::vector<YAML::Node>> List(const YAML::Node& node) {
+    std::vector<YAML::Node> items;
+    if (!node || node.IsNull()) return items;
+    if (node.IsSequence()) {
+      for (const YAML::Node& item : node) items.push_back(item);
+    } else {
+      items.push_back(node);
+    }
+    values_ += items.size();
+    if (values_ > kMaxValues) return At(node.Mark(), "more than ", kMaxValues, " values");
+    return items;
+  }
+
+  absl::Status Claim(const YAML::Node& node, std::string_view what, std::string_view value) {
+    if (claimed_.insert(absl::StrCat(what, " ", value)).second) return absl::OkStatus();
+    return At(node.Mark(), "this ", what, " stands twice in the file");
+  }
+
+  absl::StatusOr<CallerEntry> ParseCaller(const YAML::Node& node) {
+    ABSL_RETURN_IF_ERROR(CheckFields(node, {"name", "allow"}, {"token_sha256", "certificate"}));
+    const YAML::Node name = node["name"];
+    ABSL_RETURN_IF_ERROR(At(name, CheckName("caller", name.Scalar())));
+    if (name.Scalar() == kOwnerName) {
+      return At(name.Mark(), "the name ", kOwnerName, " belongs to the token file");
+    }
+    ABSL_RETURN_IF_ERROR(Claim(name, "caller's name", name.Scalar()));
+    const auto caller = std::make_shared<Caller>(name.Scalar());
+    CallerEntry entry{caller};
+    ABSL_ASSIGN_OR_RETURN(const auto tokens, List(node["token_sha256"]));
+    for (const YAML::Node& token : tokens) {
+      ABSL_ASSIGN_OR_RETURN(entry.tokens.emplace_back(), ParseToken(token));
+    }
+    ABSL_ASSIGN_OR_RETURN(const auto certificates, List(node["certificate"]));
+    for (const YAML::Node& certificate : certificates) {
+      ABSL_ASSIGN_OR_RETURN(entry.certificate_names.emplace_back(), ParseCertificate(certificate));
+    }
+    ABSL_ASSIGN_OR_RETURN(const auto grants, List(node["allow"]));
+    for (const YAML::Node& grant : grants) ABSL_RETURN_IF_ERROR(ParseGrant(grant, *caller));
+    return entry;
+  }
+
+  absl::StatusOr<Sha256Digest> ParseToken(const YAML::Node& node) {
+    Sha256Digest digest{};
+    std::string bytes;
+    if (!absl::HexStringToBytes(node.Scalar(), &bytes) || bytes.size() != digest.size()) {
+      return At(node.Mark(), "token_sha256 is the 64 hex digits of a token's SHA-256");
+    }
+    ABSL_RETURN_IF_ERROR(Claim(node, "token", bytes));
+    std::ranges::copy(bytes, digest.begin());
+    return digest;
+  }
+
+  absl::StatusOr<std::string> ParseCertificate(const YAML::Node& node) {
+    const std::pair<std::string_view, std::string_view> parts =
+        absl::StrSplit(node.Scalar(), absl::MaxSplits(':', 1));
+    const auto& [type, value] = parts;
+    if ((type != "URI" && type != "DNS" && type != "CN") || value.empty() || value[0] == ' ') {
+      return At(node.Mark(), "a certificate is named URI:..., DNS:... or CN:..., with no space");
+    }
+    std::string name = CertificateName(type, value);
+    ABSL_RETURN_IF_ERROR(Claim(node, "certificate name", name));
+    return name;
+  }
+
+  absl::Status ParseGrant(const YAML::Node& node, Caller& caller) {
+    ABSL_RETURN_IF_ERROR(CheckFields(node, {"keys", "operations"}));
+    ABSL_ASSIGN_OR_RETURN(const auto operations, List(node["operations"]));
+    for (const YAML::Node& operation : operations) {
+      const absl::StatusOr<Permission> permission = FindPermission(operation.Scalar());
+      ABSL_RETURN_IF_ERROR(At(operation, permission.status()));
+      ABSL_ASSIGN_OR_RETURN(const auto patterns, List(node["keys"]));
+      for (const YAML::Node& keys : patterns) {
+        ABSL_RETURN_IF_ERROR(At(keys, CheckKeyPattern(keys.Scalar())));
+        caller.Grant(keys.Scalar(), *permission);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::flat_hash_set<std::string> claimed_;
+  size_t values_ = 0;
+};
+
+// The entry as the item of a block list. Its values are checked, so none needs escaping.
+absl::StatusOr<std::string> Format(const NewCaller& caller, const std::string& indent) {
+  ABSL_RETURN_IF_ERROR(CheckName("caller", caller.name));
+  if (caller.name == kOwnerName) {
+    return absl::InvalidArgumentError(absl::StrCat(kOwnerName, " is the token file's caller"));
+  }
+  for (const std::string& keys : caller.keys) ABSL_RETURN_IF_ERROR(CheckKeyPattern(keys));
+  for (const std::string& name : caller.operations) {
+    ABSL_RETURN_IF_ERROR(FindPermission(name).status());
+  }
+  std::string text;
+  for (const std::string& line : {
+           absl::StrCat("- name: \"", caller.name, "\""),
+           absl::StrCat("  token_sha256: [\"", ToHex(caller.token), "\"]"),
+           absl::StrCat("  allow:"),
+           absl::StrCat("    - keys: [\"", absl::StrJoin(caller.keys, "\", \""), "\"]"),
+           absl::StrCat("      operations: [", absl::StrJoin(caller.operations, ", "), "]"),
+       }) {
+    absl::StrAppend(&text, indent, line, "\n");
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string CertificateName(std::string_view type, std::string_view value) {
+  return absl::StrCat(type, ":", type == "DNS" ? absl::AsciiStrToLower(value) : std::string(value));
+}
+
+absl::StatusOr<std::vector<CallerEntry>> ParseCallers(std::string_view text) {
+  try {
+    std::vector<YAML::Node> documents = YAML::LoadAll(std::string(text));
+    if (documents.size() > 1 && documents.back().IsNull()) documents.pop_back();
+    if (documents.size() > 1) return At(documents[1].Mark(), "a second YAML document");
+    return Parser().Parse(documents.empty() ? YAML::Node() : documents.front());
+  } catch (const YAML::Exception& error) {
+    // What follows a colon is quoted from the file.
+    return At(error.mark, "not valid YAML: ", error.msg.substr(0, error.msg.find(':')));
+  }
+}
+
+absl::Status AddCaller(const std::filesystem::path& path, const NewCaller& caller) {
+  std::string text = absl::StrCat("version: ", kFormatVersion, "\ncallers:\n");
+  common::WriteOptions options;
+  if (struct stat info{}; stat(path.c_str(), &info) == 0) {
+    ABSL_ASSIGN_OR_RETURN(const auto contents, common::ReadFile(path, kMaxCallersFileBytes));
+    text = slhdsa::AsText(contents);
+    options = {.replace = true, .mode = info.st_mode & 0777};
+  }
+  const auto before = ParseCallers(text);
+  ABSL_RETURN_IF_ERROR(common::InFile(path, before.status()));
+  for (const CallerEntry& entry : *before) {
+    if (entry.caller->name() != caller.name) continue;
+    return common::InFile(
+        path, absl::AlreadyExistsError(absl::StrCat(
+                  "caller ", Quote(caller.name),
+                  " exists already; `canopyd token` alone makes a token to add to its entry")));
+  }
+  const size_t column = before->empty() ? 2 : YAML::Load(text)["callers"].Mark().column;
+  ABSL_ASSIGN_OR_RETURN(const std::string entry, Format(caller, std::string(column, ' ')));
+  absl::StrAppend(&text, text.ends_with('\n') ? "" : "\n", entry);
+  if (const auto after = ParseCallers(text); !after.ok() || after->size() != before->size() + 1) {
+    return common::InFile(path, absl::FailedPreconditionError(
+                                    "does not end with its callers as a block list; add the caller "
+                                    "in an editor, with a token from `canopyd token` alone"));
+  }
+  // A symbolic link stays one.
+  std::error_code error;
+  const std::filesystem::path target = std::filesystem::canonical(path, error);
+  return common::WriteFile(error ? path : target, slhdsa::AsBytes(text), options);
+}
+
+}  // namespace canopy::server

@@ -1,0 +1,216 @@
+#include "server/keys/commands.h"
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <iostream>
+#include <limits>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/data_folder.h"
+#include "common/files.h"
+#include "cpu/cpu_backend.h"
+#include "engine/engine.h"
+#include "gpu/gpu_backend.h"
+#include "server/access/callers_file.h"
+#include "server/access/token.h"
+#include "server/keys/key_store.h"
+
+namespace canopy::server {
+namespace {
+
+constexpr std::string_view kDefaultKey = "default";
+constexpr std::string_view kDefaultSet = "SHA2-128f";
+constexpr size_t kMaxKeysAtOnce = 100'000;
+
+struct Arguments {
+  common::DataFolder data{common::DefaultDataFolder()};
+  std::filesystem::path passphrase_file;
+  std::string name;
+  std::string parameter_set;  // Empty: the default or, when rotating, that of the last version.
+  bool prehash_only = false;
+  size_t count = 1;
+  uint32_t version = 0;
+  bool undo = false;
+  std::vector<std::string> keys;
+  std::vector<std::string> operations = {"sign", "verify", "get_public_key"};
+};
+
+absl::StatusOr<std::unique_ptr<KeyStore>> OpenStore(const Arguments& args) {
+  slhdsa::SecretBytes passphrase;
+  if (!args.passphrase_file.empty()) {
+    ABSL_ASSIGN_OR_RETURN(passphrase, common::ReadSecretLine(args.passphrase_file));
+  }
+  return KeyStore::Open(args.data, std::move(passphrase));
+}
+
+absl::StatusOr<std::unique_ptr<engine::Engine>> EngineFor(const slhdsa::ParameterSet& set,
+                                                          size_t count) {
+  constexpr absl::Duration kGpuStart = absl::Seconds(1);
+  const engine::Options no_cache{.cache_bytes = 0};
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<engine::Backend> cpu, cpu::CreateBackend());
+  if (cpu->EstimateCost(engine::Operation::kRoots, set).per_item * count > kGpuStart) {
+    // A server may be using all of the GPU's memory, and the CPU makes the same keys.
+    if (auto gpu = gpu::CreateBackend(); gpu.ok()) {
+      if (auto engine = engine::Engine::Create(*std::move(gpu), no_cache); engine.ok()) {
+        return engine;
+      }
+    }
+  }
+  return engine::Engine::Create(std::move(cpu), no_cache);
+}
+
+absl::Status MakeKeys(const Arguments& args, const KeyStore& store, const std::vector<KeyId>& ids,
+                      const slhdsa::ParameterSet& set, bool prehash_only) {
+  const slhdsa::PreHash* prehash = prehash_only ? &slhdsa::OidPreHash(set) : nullptr;
+  ABSL_ASSIGN_OR_RETURN(const auto engine, EngineFor(set, ids.size()));
+  ABSL_ASSIGN_OR_RETURN(const auto keys, engine->GenerateKeys(set, ids.size()));
+  ABSL_RETURN_IF_ERROR(store.Add(ids, keys, prehash));
+  const std::string kind = absl::StrCat(
+      set.name, prehash_only ? absl::StrCat(", for ", prehash->name, " digests only") : "");
+  if (ids.size() == 1) {
+    std::cout << "Made key " << ids[0].ToString() << " (" << kind
+              << "): " << (args.data.keys() / ids[0].PemFileName()).native() << "\n";
+  } else {
+    std::cout << "Made keys " << ids.front().name << " to " << ids.back().name << " (" << kind
+              << ") on " << engine->info().description << ": " << args.data.keys().native() << "\n";
+  }
+  return absl::OkStatus();
+}
+
+// What an operator has removed from a folder in use, the token or the first key, stays removed.
+absl::Status Init(const Arguments& args) {
+  ABSL_ASSIGN_OR_RETURN(const auto store, OpenStore(args));
+  std::error_code unused;
+  const bool needs_token = !std::filesystem::exists(args.data.token(), unused) &&
+                           !std::filesystem::exists(args.data.callers(), unused);
+  const KeyId first{std::string(kDefaultKey)};
+  const bool needs_key = (needs_token || store->empty()) && store->HighestVersion(first.name) == 0;
+  if (needs_key) {
+    ABSL_ASSIGN_OR_RETURN(const auto* set, slhdsa::FindParameterSet(kDefaultSet));
+    ABSL_RETURN_IF_ERROR(MakeKeys(args, *store, {first}, *set, /*prehash_only=*/false));
+  }
+  if (needs_token) {
+    ABSL_ASSIGN_OR_RETURN(slhdsa::SecretBytes token, NewToken());
+    token.push_back('\n');
+    ABSL_RETURN_IF_ERROR(common::WriteFile(args.data.token(), token));
+    std::cout << "Made a token that is allowed everything: " << args.data.token().native() << "\n";
+  }
+  if (!needs_key && !needs_token) std::cout << args.data.root.native() << " is set up already\n";
+  return absl::OkStatus();
+}
+
+absl::Status Keygen(const Arguments& args) {
+  ABSL_ASSIGN_OR_RETURN(
+      const auto* set,
+      slhdsa::FindParameterSet(args.parameter_set.empty() ? kDefaultSet : args.parameter_set));
+  std::vector<KeyId> ids(args.count);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    ids[i].name = args.count == 1 ? args.name : absl::StrCat(args.name, "-", i + 1);
+  }
+  ABSL_RETURN_IF_ERROR(CheckName("key", ids.back().name));
+  ABSL_ASSIGN_OR_RETURN(const auto store, OpenStore(args));
+  for (const KeyId& id : ids) {
+    if (store->HighestVersion(id.name) == 0) continue;
+    return absl::AlreadyExistsError(absl::StrCat(
+        "key ", Quote(id.name), " exists already; `canopyd rotate ", id.name, "` adds a version"));
+  }
+  return MakeKeys(args, *store, ids, *set, args.prehash_only);
+}
+
+absl::Status Rotate(const Arguments& args) {
+  ABSL_RETURN_IF_ERROR(CheckName("key", args.name));
+  ABSL_ASSIGN_OR_RETURN(const auto store, OpenStore(args));
+  ABSL_ASSIGN_OR_RETURN(const slhdsa::KeyFile last, store->ReadNewest(args.name));
+  const slhdsa::ParameterSet* set = last.public_key().set;
+  if (!args.parameter_set.empty()) {
+    ABSL_ASSIGN_OR_RETURN(set, slhdsa::FindParameterSet(args.parameter_set));
+  }
+  const uint32_t highest = store->HighestVersion(args.name);
+  if (highest == std::numeric_limits<uint32_t>::max()) {
+    return absl::OutOfRangeError(absl::StrCat("there is no version after ", highest));
+  }
+  return MakeKeys(args, *store, {{args.name, highest + 1}}, *set, last.prehash != nullptr);
+}
+
+absl::Status Retire(const Arguments& args) {
+  ABSL_RETURN_IF_ERROR(CheckName("key", args.name));
+  ABSL_ASSIGN_OR_RETURN(const auto store, OpenStore(args));
+  const KeyId id{args.name, args.version};
+  ABSL_ASSIGN_OR_RETURN(const auto path, args.undo ? store->Restore(id) : store->Retire(id));
+  std::cout << "Key " << id.ToString()
+            << (args.undo ? " signs again" : " now only verifies (--undo reverses this)")
+            << ". Its private key is in " << path.native() << "\n";
+  return absl::OkStatus();
+}
+
+// Standard output gets the token alone, for scripts.
+absl::Status Token(const Arguments& args) {
+  ABSL_ASSIGN_OR_RETURN(const slhdsa::SecretBytes token, NewToken());
+  ABSL_ASSIGN_OR_RETURN(const Sha256Digest digest, Sha256(token));
+  if (args.name.empty()) {
+    std::cerr << "For the callers file: token_sha256: " << ToHex(digest) << "\n";
+  } else {
+    ABSL_ASSIGN_OR_RETURN(const auto lock, OpenStore(args));
+    ABSL_RETURN_IF_ERROR(
+        AddCaller(args.data.callers(), {args.name, digest, args.keys, args.operations}));
+    std::cerr << "Added caller " << args.name << " to " << args.data.callers().native()
+              << ". Its token is shown only now.\n";
+  }
+  std::cout << slhdsa::AsText(token) << "\n" << std::flush;
+  return std::cout ? absl::OkStatus() : absl::DataLossError("cannot print the token");
+}
+
+}  // namespace
+
+void AddKeyCommands(CLI::App& app, absl::Status& result) {
+  const auto args = std::make_shared<Arguments>();
+  const auto add = [&](const char* name, const char* help, absl::Status (*run)(const Arguments&)) {
+    CLI::App* command = app.add_subcommand(name, help);
+    command->callback([args, run, &result] { result = run(*args); });
+    command->add_option("--data", args->data.root, "The data folder")
+        ->envname("CANOPY_DATA")
+        ->type_name("DIR")
+        ->default_str(args->data.root);
+    return command;
+  };
+  CLI::App* init = add("init", "Make a data folder with the key `default` and a token", Init);
+  CLI::App* keygen = add("keygen", "Make a key", Keygen);
+  CLI::App* rotate = add("rotate", "Add a version to a key; it signs from then on", Rotate);
+  CLI::App* retire = add("retire", "Stop a version from signing; it still verifies", Retire);
+  for (CLI::App* command : {init, keygen, rotate, retire}) {
+    if (command != init) command->add_option("name", args->name, "The key's name")->required();
+    command
+        ->add_option("--passphrase-file", args->passphrase_file,
+                     "Holds the passphrase that encrypts private keys")
+        ->envname("CANOPY_PASSPHRASE_FILE")
+        ->type_name("FILE");
+  }
+  keygen->add_option("--parameter-set", args->parameter_set, "SHA2 or SHAKE, 128 to 256, f or s")
+      ->default_str(std::string(kDefaultSet));
+  keygen->add_option("--count", args->count, "Make this many keys, NAME-1 to NAME-N")
+      ->check(CLI::Range(size_t{1}, kMaxKeysAtOnce));
+  keygen->add_flag("--prehash-only", args->prehash_only,
+                   "Use the HashSLH-DSA OID: the key signs digests of one hash only");
+  rotate->add_option("--parameter-set", args->parameter_set, "Default: that of the last version");
+  retire->add_option("--version", args->version, "The version")->required();
+  retire->add_flag("--undo", args->undo, "Let a retired version sign again");
+
+  CLI::App* token = add("token", "Add a caller and print its token", Token);
+  CLI::Option* name = token->add_option("name", args->name,
+                                        "The caller. Without it, only print a token and its hash");
+  CLI::Option* keys = token->add_option("--keys", args->keys, "Keys it may use; `a-*` is a prefix");
+  keys->delimiter(',')->allow_extra_args(false)->needs(name);
+  name->needs(keys);
+  token->add_option("--operations", args->operations, "What it may do with them")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->needs(name)
+      ->capture_default_str();
+}
+
+}  // namespace canopy::server

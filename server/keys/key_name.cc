@@ -1,0 +1,85 @@
+#include "server/keys/key_name.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/files.h"
+
+namespace canopy::server {
+namespace {
+
+constexpr size_t kMaxNameLength = 63;
+
+bool ConsumeKeyExtension(std::string_view& name) {
+  return absl::ConsumeSuffix(&name, ".pem") || absl::ConsumeSuffix(&name, ".der");
+}
+
+}  // namespace
+
+bool IsValidName(std::string_view name) {
+  const auto allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-'; };
+  return !name.empty() && name.size() <= kMaxNameLength && std::ranges::all_of(name, allowed);
+}
+
+absl::Status CheckName(std::string_view what, std::string_view name) {
+  if (IsValidName(name)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("bad ", what, " name ", Quote(name), ": use 1 to ",
+                                                 kMaxNameLength, " letters, digits, _ and -"));
+}
+
+std::string Quote(std::string_view text) {
+  return absl::StrCat("\"", absl::CHexEscape(text.substr(0, kMaxNameLength)),
+                      text.size() > kMaxNameLength ? "...\"" : "\"");
+}
+
+std::string KeyId::PemFileName() const {
+  return version == 1 ? absl::StrCat(name, ".pem") : absl::StrCat(name, ".v", version, ".pem");
+}
+
+std::string KeyId::ToString() const { return absl::StrCat(name, " version ", version); }
+
+absl::StatusOr<KeyId> ParseKeyFileName(std::string_view file_name) {
+  const bool has_extension = ConsumeKeyExtension(file_name);
+  KeyId id{.name = std::string(file_name.substr(0, file_name.find('.')))};
+  std::string_view version = file_name.substr(id.name.size());
+  // Printing the number back refuses other spellings of it, such as v01 and v+1.
+  const bool good_version =
+      version.empty() ||
+      (absl::ConsumePrefix(&version, ".v") && absl::SimpleAtoi(version, &id.version) &&
+       id.version > 0 && version == absl::StrCat(id.version));
+  if (!has_extension || !good_version) {
+    return absl::InvalidArgumentError(
+        "a key file is named NAME.pem or NAME.vN.pem (or .der), with N from 1");
+  }
+  ABSL_RETURN_IF_ERROR(CheckName("key", id.name));
+  return id;
+}
+
+absl::Status TwoFiles(const KeyId& id, const std::filesystem::path& other) {
+  return absl::InvalidArgumentError(absl::StrCat("two files for ", id.ToString(), ", this and ",
+                                                 other.filename().native(), "; remove one"));
+}
+
+absl::StatusOr<KeyFolderListing> ListKeyFolder(const std::filesystem::path& folder) {
+  KeyFolderListing listing;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.starts_with('.')) continue;
+    std::string_view stem = name;
+    (ConsumeKeyExtension(stem) ? listing.key_files : listing.others).push_back(name);
+  }
+  if (error) return common::InFile(folder, absl::ErrnoToStatus(error.value(), "cannot list"));
+  std::ranges::sort(listing.key_files);
+  std::ranges::sort(listing.others);
+  return listing;
+}
+
+}  // namespace canopy::server

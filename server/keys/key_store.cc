@@ -1,0 +1,182 @@
+#include "server/keys/key_store.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <future>
+#include <iterator>
+#include <limits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/files.h"
+
+namespace canopy::server {
+namespace {
+
+namespace fs = std::filesystem;
+using Files = std::multimap<KeyId, fs::path>;
+
+// Makes it, and any folder above it that is missing, for the owner alone.
+absl::Status MakeFolder(const fs::path& folder) {
+  if (std::error_code unused; fs::is_directory(folder, unused)) return absl::OkStatus();
+  const fs::path parent = folder.has_parent_path() ? folder.parent_path() : ".";
+  if (parent != folder) {
+    ABSL_RETURN_IF_ERROR(MakeFolder(parent));
+  }
+  if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) {
+    return common::FileError(folder, "create");
+  }
+  return common::SyncFolder(parent);
+}
+
+absl::StatusOr<Files> List(const fs::path& folder) {
+  const absl::StatusOr<KeyFolderListing> listing = ListKeyFolder(folder);
+  if (absl::IsNotFound(listing.status())) return Files();
+  ABSL_RETURN_IF_ERROR(listing.status());
+  Files files;
+  for (const std::string& name : listing->key_files) {
+    if (auto id = ParseKeyFileName(name); id.ok()) files.emplace(*std::move(id), folder / name);
+  }
+  return files;
+}
+
+uint32_t Highest(const Files& files, const std::string& name) {
+  const auto after = files.upper_bound({name, std::numeric_limits<uint32_t>::max()});
+  if (after == files.begin()) return 0;
+  const KeyId& last = std::prev(after)->first;
+  return last.name == name ? last.version : 0;
+}
+
+bool IsPrivate(const slhdsa::KeyFile& file) {
+  return std::holds_alternative<slhdsa::PrivateKey>(file.key);
+}
+
+absl::Status InTheWay(const fs::path& path) {
+  return common::InFile(
+      path, absl::AlreadyExistsError("holds a different key; move it away and try again"));
+}
+
+// In the form that the file's name promises.
+absl::Status ReplaceWithPublicKey(const fs::path& path, const slhdsa::KeyFile& file) {
+  if (path.extension() == ".der") {
+    ABSL_ASSIGN_OR_RETURN(const auto der, EncodePublicKeyDer(file.public_key(), file.prehash));
+    return common::WriteFile(path, der, {.replace = true});
+  }
+  ABSL_ASSIGN_OR_RETURN(const auto pem, EncodePublicKeyPem(file.public_key(), file.prehash));
+  return common::WriteFile(path, slhdsa::AsBytes(pem), {.replace = true});
+}
+
+}  // namespace
+
+KeyStore::KeyStore(common::DataFolder folder, slhdsa::SecretBytes passphrase, int lock)
+    : folder_(std::move(folder)), passphrase_(std::move(passphrase)), lock_(lock) {}
+
+KeyStore::~KeyStore() { close(lock_); }
+
+absl::StatusOr<std::unique_ptr<KeyStore>> KeyStore::Open(common::DataFolder folder,
+                                                         slhdsa::SecretBytes passphrase) {
+  ABSL_RETURN_IF_ERROR(MakeFolder(folder.keys()));
+  const int lock = open(folder.root.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY);
+  if (lock < 0) return common::FileError(folder.root, "open");
+  std::unique_ptr<KeyStore> store(new KeyStore(folder, std::move(passphrase), lock));
+  if (flock(lock, LOCK_EX) != 0) return common::FileError(folder.root, "lock");
+  for (const fs::path& path : {folder.root, folder.keys(), folder.retired()}) {
+    common::RemoveUnfinishedFiles(path);
+  }
+  ABSL_ASSIGN_OR_RETURN(store->live_, List(folder.keys()));
+  ABSL_ASSIGN_OR_RETURN(store->retired_, List(folder.retired()));
+  return store;
+}
+
+uint32_t KeyStore::HighestVersion(const std::string& name) const {
+  return std::max(Highest(live_, name), Highest(retired_, name));
+}
+
+absl::StatusOr<KeyStore::Stored> KeyStore::Read(const Files& files, const KeyId& id) const {
+  const auto [first, end] = files.equal_range(id);
+  if (first == end) {
+    return common::InFile(&files == &live_ ? folder_.keys() : folder_.retired(),
+                          absl::NotFoundError(absl::StrCat("no file for ", id.ToString())));
+  }
+  const fs::path& path = first->second;
+  if (std::next(first) != end) return common::InFile(path, TwoFiles(id, std::next(first)->second));
+  ABSL_ASSIGN_OR_RETURN(auto contents, common::ReadFile(path, slhdsa::kMaxKeyFileBytes));
+  auto file = slhdsa::ParseKeyFile(contents, {.passphrase = passphrase_});
+  ABSL_RETURN_IF_ERROR(common::InFile(path, file.status()));
+  return Stored{path, std::move(contents), *std::move(file)};
+}
+
+absl::StatusOr<slhdsa::KeyFile> KeyStore::ReadNewest(const std::string& name) const {
+  const uint32_t version = Highest(live_, name);
+  if (version == 0) {
+    return common::InFile(folder_.keys(),
+                          absl::NotFoundError(absl::StrCat(
+                              "no key ", Quote(name), "; `canopyd keygen ", name, "` makes it")));
+  }
+  ABSL_ASSIGN_OR_RETURN(Stored stored, Read(live_, {name, version}));
+  return std::move(stored.file);
+}
+
+absl::Status KeyStore::Add(std::span<const KeyId> ids, std::span<const slhdsa::PrivateKey> keys,
+                           const slhdsa::PreHash* prehash) const {
+  // Each file waits for the disk, and perhaps for PBKDF2, so several are written at once.
+  const size_t writers = std::min<size_t>(ids.size(), 16);
+  const auto write_share = [&](size_t first) -> absl::Status {
+    for (size_t i = first; i < ids.size(); i += writers) {
+      ABSL_ASSIGN_OR_RETURN(const auto pem, EncodePrivateKeyPem(keys[i], prehash, passphrase_));
+      ABSL_RETURN_IF_ERROR(
+          common::WriteFile(folder_.keys() / ids[i].PemFileName(), pem, {.sync_folder = false}));
+    }
+    return absl::OkStatus();
+  };
+  std::vector<std::future<absl::Status>> shares(writers);
+  for (size_t i = 0; i < writers; ++i) shares[i] = std::async(std::launch::async, write_share, i);
+  absl::Status status;
+  for (std::future<absl::Status>& share : shares) status.Update(share.get());
+  status.Update(common::SyncFolder(folder_.keys()));
+  return status;
+}
+
+absl::StatusOr<fs::path> KeyStore::Retire(const KeyId& id) const {
+  ABSL_ASSIGN_OR_RETURN(const Stored live, Read(live_, id));
+  if (!IsPrivate(live.file)) {
+    return absl::FailedPreconditionError(absl::StrCat(id.ToString(), " is retired already"));
+  }
+  fs::path kept = folder_.retired() / live.path.filename();
+  if (retired_.contains(id)) {
+    ABSL_ASSIGN_OR_RETURN(const Stored copy, Read(retired_, id));
+    if (copy.contents != live.contents) return InTheWay(copy.path);
+    kept = copy.path;
+    ABSL_RETURN_IF_ERROR(common::SyncFolder(folder_.retired()));
+  } else {
+    ABSL_RETURN_IF_ERROR(MakeFolder(folder_.retired()));
+    ABSL_RETURN_IF_ERROR(common::WriteFile(kept, live.contents));
+  }
+  ABSL_RETURN_IF_ERROR(ReplaceWithPublicKey(live.path, live.file));
+  return kept;
+}
+
+absl::StatusOr<fs::path> KeyStore::Restore(const KeyId& id) const {
+  ABSL_ASSIGN_OR_RETURN(const Stored kept, Read(retired_, id));
+  fs::path path = folder_.keys() / kept.path.filename();
+  if (live_.contains(id)) {
+    ABSL_ASSIGN_OR_RETURN(const Stored live, Read(live_, id));
+    const bool same = IsPrivate(live.file) ? live.contents == kept.contents
+                                           : live.file.public_key() == kept.file.public_key();
+    if (!same) return InTheWay(live.path);
+    path = live.path;
+  }
+  ABSL_RETURN_IF_ERROR(common::WriteFile(path, kept.contents, {.replace = live_.contains(id)}));
+  if (unlink(kept.path.c_str()) != 0) return common::FileError(kept.path, "remove");
+  return path;
+}
+
+}  // namespace canopy::server
