@@ -10,7 +10,7 @@
 #   make clean               remove what was built; the toolchain stays
 
 .DEFAULT_GOAL := all
-.PHONY: all configure run test test-unit test-e2e lint format sanitize install package clean
+.PHONY: all toolchain configure run test test-unit test-e2e test-image lint format sanitize install package clean
 # The targets share one build folder. Ninja runs its own jobs in parallel.
 .NOTPARALLEL:
 include cmake/toolchain.mk
@@ -35,7 +35,9 @@ export CCACHE_BASEDIR := $(CURDIR)
 all: configure
 	$(COMPILE)
 
-configure: $(BUILD_ENV)
+toolchain: $(BUILD_ENV)
+
+configure: toolchain
 	@$(CMAKE) -S . -B $(BUILD) -G Ninja --log-level=WARNING --toolchain $(CURDIR)/cmake/toolchain.cmake \
 	  -Wno-unused-cli -DCANOPY_TOOLCHAIN=$(TOOLCHAIN)/build \
 	  -DCMAKE_CUDA_ARCHITECTURES="$$(echo $(GPU_ARCHITECTURES) | tr ' ' ';')" $(CMAKE_OPTIONS)
@@ -56,6 +58,10 @@ test-unit: configure
 test-e2e: configure $(PYTHON_ENV) $(TOOLS_ENV)
 	$(COMPILE) --target all tests
 	CANOPY_TEST_BUILD=$(abspath $(BUILD)) $(TOOLCHAIN)/python/bin/pytest $(PYTEST_OPTIONS)
+
+# Needs root, buildah and debootstrap, and compiles everything again inside the image.
+test-image: $(PYTHON_ENV)
+	$(TOOLCHAIN)/python/bin/pytest tests/e2e/check_image.py $(PYTEST_OPTIONS)
 
 lint: configure $(LINT_ENV) $(PYTHON_ENV)
 	@TOOLCHAIN=$(TOOLCHAIN) BUILD=$(BUILD) JOBS=$(JOBS) scripts/lint $(FILES)

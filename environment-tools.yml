@@ -3,6 +3,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - bubblewrap=0.11
   - grpcurl=1.9
   - prometheus=2.34
   - kubernetes-helm=4.2

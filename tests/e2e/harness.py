@@ -41,6 +41,23 @@ def run(name, *args, check=True, env=None, text=True, timeout=300, **options):
     return result
 
 
+def assert_openssl_verifies(public_key, message, signature):
+    """All three are files. The signature is a pure one, with no context."""
+    files = ["-inkey", public_key, "-in", message, "-sigfile", signature]
+    run("openssl", "pkeyutl", "-verify", "-pubin", "-rawin", *files)
+
+
+def make_certificate(folder, *names):
+    """Writes a self-signed tls.crt and its tls.key into `folder`, for localhost and `names`."""
+    folder.mkdir(exist_ok=True)
+    alternatives = ",".join(["IP:127.0.0.1", *(f"DNS:{name}" for name in ["localhost", *names])])
+    request = ["req", "-x509", "-noenc", "-subj", "/CN=canopy", "-days", "30"]
+    key = ["-newkey", "EC", "-pkeyopt", "ec_paramgen_curve:P-256", "-keyout", folder / "tls.key"]
+    extension = ["-addext", f"subjectAltName={alternatives}"]
+    run("openssl", *request, *key, *extension, "-out", folder / "tls.crt")
+    return folder / "tls.crt", folder / "tls.key"
+
+
 _ports_given = set()
 
 
@@ -94,14 +111,17 @@ class Process:
     def log(self):
         return Path(self.log_path).read_text(errors="replace")
 
-    def wait_for_url(self, url):
-        """Waits until `url` answers with success, and fails at once if the program exits."""
+    def wait_for(self, condition, what):
+        """Like wait_until, but fails at once, with the log, if the program exits."""
 
-        def answers():
+        def check():
             assert self.process.poll() is None, f"{self.command} exited:\n{self.log()}"
-            return http_get(url) is not None
+            return condition()
 
-        wait_until(answers, url, timeout=120)
+        return wait_until(check, what, timeout=120)
+
+    def wait_for_url(self, url):
+        self.wait_for(lambda: http_get(url) is not None, url)
 
     def stop(self, sig=signal.SIGTERM):
         """Sends `sig`, waits, and returns the exit status."""
