@@ -60,7 +60,7 @@ test-e2e: configure $(PYTHON_ENV) $(TOOLS_ENV)
 	CANOPY_TEST_BUILD=$(abspath $(BUILD)) $(TOOLCHAIN)/python/bin/pytest $(PYTEST_OPTIONS)
 
 # Needs root, buildah and debootstrap, and compiles everything again inside the image.
-test-image: $(PYTHON_ENV)
+test-image: $(PYTHON_ENV) $(TOOLS_ENV)
 	$(TOOLCHAIN)/python/bin/pytest tests/e2e/check_image.py $(PYTEST_OPTIONS)
 
 lint: configure $(LINT_ENV) $(PYTHON_ENV)

@@ -1,0 +1,40 @@
+# Any Debian or Ubuntu image will do as the base: Canopy brings its own libraries, and the NVIDIA
+# container toolkit adds the driver's at run time.
+ARG BASE=debian:bookworm-slim
+
+FROM ${BASE} AS base
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates curl openssl \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM base AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends make
+WORKDIR /src
+# The toolchain has a layer of its own, which outlives changes to the sources.
+COPY Makefile environment*.yml ./
+COPY cmake/toolchain.mk cmake/
+COPY tests/requirements.txt tests/
+RUN make toolchain
+COPY . .
+# Every supported GPU by default. One, such as 90, builds much sooner.
+ARG GPU_ARCHITECTURES
+RUN make package ${GPU_ARCHITECTURES:+PACKAGE_GPU_ARCHITECTURES="$GPU_ARCHITECTURES"} \
+    && mkdir /opt/canopy \
+    && tar --extract --file dist/canopy-*.tar.gz --strip-components 1 --directory /opt/canopy
+
+FROM base
+COPY --from=build /opt/canopy/bin /opt/canopy/bin
+COPY --from=build /opt/canopy/lib/canopy /opt/canopy/lib/canopy
+COPY --from=build /opt/canopy/share /opt/canopy/share
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/canopy canopy \
+    && install --directory --owner canopy --group canopy --mode 0700 /var/lib/canopy
+ENV PATH=/opt/canopy/bin:$PATH \
+    CANOPY_DATA=/var/lib/canopy \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# `serve` writes no file, so the root file system and the data folder can be read-only.
+USER 10001:10001
+EXPOSE 50051 9464
+HEALTHCHECK --interval=10s --timeout=3s --start-period=60s \
+    CMD ["curl", "--fail", "--silent", "--noproxy", "*", "http://127.0.0.1:9464/readyz"]
+ENTRYPOINT ["canopyd"]
+CMD ["serve"]
