@@ -1,0 +1,35 @@
+add_library(canopy_client STATIC
+  batch.cc
+  channel.cc
+  client.cc
+  coalescer.cc
+  replicas.cc
+  retry.cc
+)
+target_compile_features(canopy_client PUBLIC cxx_std_20)
+target_link_libraries(canopy_client
+  PUBLIC absl::any_invocable absl::statusor absl::time
+  PRIVATE canopy_proto OpenSSL::Crypto absl::random_random absl::status_builder absl::strings
+          absl::synchronization)
+
+# What the programs that call a server share: their connection options and a progress bar.
+add_library(canopy_client_flags STATIC
+  connection_flags.cc
+  progress.cc
+)
+target_link_libraries(canopy_client_flags
+  PUBLIC canopy_client absl::str_format absl::synchronization
+  PRIVATE canopy_common CLI11::CLI11)
+
+# The CMake package: find_package(Canopy) gives Canopy::client.
+include(CMakePackageConfigHelpers)
+set_target_properties(canopy_client PROPERTIES EXPORT_NAME client)
+set_target_properties(canopy_proto PROPERTIES EXPORT_NAME proto)
+install(TARGETS canopy_client canopy_proto EXPORT CanopyTargets
+  ARCHIVE DESTINATION lib COMPONENT development INCLUDES DESTINATION include)
+install(FILES client.h DESTINATION include/canopy COMPONENT development)
+install(EXPORT CanopyTargets NAMESPACE Canopy:: DESTINATION lib/cmake/Canopy COMPONENT development)
+configure_file(CanopyConfig.cmake.in package/CanopyConfig.cmake @ONLY)
+write_basic_package_version_file(package/CanopyConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/package/" DESTINATION lib/cmake/Canopy
+  COMPONENT development)

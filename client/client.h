@@ -36,7 +36,7 @@ struct Options {
   Connection connection;
   // How long a call may wait for its next result. A batch that keeps moving never runs into it.
   absl::Duration timeout = absl::Seconds(60);
-  // How long a call keeps retrying UNAVAILABLE, with back-off. Zero still tries each server once.
+  // How long a call keeps retrying, with back-off. Zero still tries each server once.
   absl::Duration retry_for = absl::Seconds(10);
   // Whether Sign calls that overlap may travel as one SignBatch. A lone call is never held back.
   bool coalesce = true;
@@ -57,6 +57,10 @@ enum class Hash : uint8_t {
   kShake128 = 11,  // 32 bytes of output.
   kShake256 = 12,  // 64 bytes of output.
 };
+
+// The most that one item's data, context and signature may add up to: what fits in a request.
+// A server takes messages of up to 16 MiB, unless it sets another limit.
+inline constexpr size_t kMaxItemBytes = (size_t{32} << 20) - 1024;
 
 // What a signature covers.
 struct Payload {
@@ -102,6 +106,7 @@ struct PublicKey {
   std::string raw;            // PK.seed, then PK.root.
   std::string pem;            // SubjectPublicKeyInfo.
   bool can_sign = false;
+  std::optional<Hash> prehash;  // Set if the key signs only digests of this hash.
 };
 
 // One result for each item of a batch, in the items' order.
@@ -109,8 +114,8 @@ template <typename T>
 using Results = std::vector<absl::StatusOr<T>>;
 
 // Threads: every method is thread-safe; share one Client across the process.
-// Errors: a status carries the server's gRPC code and message. UNAVAILABLE is retried, on the next
-//   server first, and is returned only when Options::retry_for has run out.
+// Errors: a status carries the server's gRPC code and message. UNAVAILABLE and RESOURCE_EXHAUSTED
+//   are retried, on the next server first, and returned only when Options::retry_for has run out.
 // Batches: any length. A bad item fails alone. If the call as a whole fails, the items already
 //   answered keep their results and the rest get its error. One key version signs a whole batch,
 //   even if it is resumed on another replica.

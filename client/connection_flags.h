@@ -14,6 +14,8 @@ class App;
 namespace canopy::client {
 
 struct ConnectionFlags {
+  static constexpr const char* kGroup = "Connection";  // Their heading in --help.
+
   std::vector<std::string> servers = Connection().servers;
   std::string data;
   std::string token_file;
@@ -29,7 +31,7 @@ struct ConnectionFlags {
   void AddTo(CLI::App& app);
 
   // Reads the files that the options name. The token comes from --token-file, else CANOPY_TOKEN,
-  // else the data folder. The default data folder's token is for servers on loopback only.
+  // else the data folder, whose token leaves this machine only if --data itself names the folder.
   absl::StatusOr<Connection> Resolve() const;
 };
 

@@ -21,13 +21,13 @@ namespace {
 // Hidden, so that nothing reads what a killed process leaves behind.
 constexpr std::string_view kUnfinishedPrefix = ".canopy-unfinished-";
 
-absl::Status WriteAndSync(int fd, const std::filesystem::path& path, slhdsa::Bytes contents) {
+absl::Status WriteAll(int fd, const std::filesystem::path& path, slhdsa::Bytes contents) {
   while (!contents.empty()) {
     const ssize_t written = write(fd, contents.data(), contents.size());
     if (written < 0) return FileError(path, "write");
     contents = contents.subspan(written);
   }
-  return fsync(fd) == 0 ? absl::OkStatus() : FileError(path, "write");
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -91,7 +91,8 @@ absl::Status WriteFile(const std::filesystem::path& path, slhdsa::Bytes contents
       unlink(temporary.c_str());
     };
     if (fchmod(fd, options.mode) != 0) return FileError(path, "create");
-    ABSL_RETURN_IF_ERROR(WriteAndSync(fd, path, contents));
+    ABSL_RETURN_IF_ERROR(WriteAll(fd, path, contents));
+    if (options.sync && fsync(fd) != 0) return FileError(path, "write");
     // Unlike rename, link refuses to replace a file.
     const auto publish = options.replace ? rename : link;
     if (publish(temporary.c_str(), path.c_str()) != 0) return FileError(path, "create");

@@ -31,6 +31,7 @@ absl::StatusOr<slhdsa::SecretBytes> ReadSecretLine(const std::filesystem::path& 
 struct WriteOptions {
   bool replace = false;  // Otherwise a file that exists gives ALREADY_EXISTS, and stays.
   mode_t mode = 0600;
+  bool sync = true;         // Without it, the promise below does not cover a power cut.
   bool sync_folder = true;  // Who turns this off calls SyncFolder after the last file.
 };
 

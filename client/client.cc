@@ -1,0 +1,181 @@
+#include "client/client.h"
+
+#include <future>
+#include <iterator>
+#include <type_traits>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+#include "client/batch.h"
+#include "client/coalescer.h"
+#include "client/replicas.h"
+#include "client/retry.h"
+
+namespace canopy::client {
+namespace {
+
+// A larger message gains nothing from sharing a request, and would hold up the small ones in it.
+constexpr size_t kMaxCoalescedBytes = size_t{64} << 10;
+
+// Counts the asynchronous calls under way.
+class OpenCalls {
+ public:
+  void Wait() {
+    const absl::MutexLock lock(mutex_,
+                               absl::Condition(+[](size_t* n) { return *n == 0; }, &count_));
+  }
+
+  // The call is open until the returned callback has run.
+  template <typename T>
+  Client::Callback<T> Track(Client::Callback<T> done) {
+    const absl::MutexLock lock(mutex_);
+    ++count_;
+    return [this, done = std::move(done)](T result) mutable {
+      std::exchange(done, nullptr)(std::move(result));
+      const absl::MutexLock lock(mutex_);
+      --count_;
+    };
+  }
+
+ private:
+  absl::Mutex mutex_;
+  size_t count_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+template <typename T>
+BatchReceiver<T> Collect(size_t count, Client::Callback<Results<T>> done) {
+  auto results = std::make_shared<Results<T>>(count);
+  return {.result = [results](size_t index,
+                              absl::StatusOr<T> result) { (*results)[index] = std::move(result); },
+          .done = [results, done = std::move(done)]() mutable { done(std::move(*results)); }};
+}
+
+template <typename T>
+std::vector<T> BatchOfOne(T item) {
+  std::vector<T> batch;
+  batch.push_back(std::move(item));
+  return batch;
+}
+
+template <typename T>
+Client::Callback<Results<T>> OnlyResult(Client::Callback<absl::StatusOr<T>> done) {
+  return [done = std::move(done)](Results<T> results) mutable { done(std::move(results.front())); };
+}
+
+// Blocks on an asynchronous method.
+template <typename Input, typename CallOptions, typename T>
+T Await(Client& client, void (Client::*method)(Input, const CallOptions&, Client::Callback<T>),
+        Input input, const CallOptions& options) {
+  std::promise<T> promise;
+  std::future<T> future = promise.get_future();
+  (client.*method)(std::move(input), options, [promise = std::move(promise)](T result) mutable {
+    promise.set_value(std::move(result));
+  });
+  return future.get();
+}
+
+template <typename Call>
+std::invoke_result_t<Call, Attempt> WithRetries(Replicas& replicas, absl::Time deadline,
+                                                const Call& call) {
+  Retry retry(replicas.retry_limits(), deadline, absl::Now());
+  for (size_t server = replicas.NextServer();; ++server) {
+    auto result = call(Attempt{server, retry.AttemptDeadline()});
+    const std::optional<absl::Duration> wait = retry.OnFailure(result.status().code(), absl::Now());
+    if (!wait) return result;
+    absl::SleepFor(*wait);
+  }
+}
+
+}  // namespace
+
+struct Client::Impl {
+  Impl(std::unique_ptr<Replicas> opened, bool coalesce)
+      : replicas(std::move(opened)), coalesce(coalesce), coalescer(*replicas) {}
+
+  std::unique_ptr<Replicas> replicas;
+  bool coalesce;
+  Coalescer coalescer;
+  OpenCalls open_calls;
+};
+
+absl::StatusOr<std::unique_ptr<Client>> Client::Create(const Options& options) {
+  if (options.timeout <= absl::ZeroDuration()) {
+    return absl::InvalidArgumentError("the timeout must be positive");
+  }
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Replicas> replicas, Replicas::Open(options));
+  return std::unique_ptr<Client>(
+      new Client(std::make_unique<Impl>(std::move(replicas), options.coalesce)));
+}
+
+Client::Client(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+// First, as a `done` that is still to run may start another call.
+Client::~Client() { impl_->open_calls.Wait(); }
+
+void Client::SignAsync(Payload payload, const SignOptions& options,
+                       Callback<absl::StatusOr<Signature>> done) {
+  if (impl_->coalesce && payload.data.size() <= kMaxCoalescedBytes) {
+    impl_->coalescer.Sign(std::move(payload), options, impl_->open_calls.Track(std::move(done)));
+  } else {
+    SignBatchAsync(BatchOfOne(std::move(payload)), options, OnlyResult(std::move(done)));
+  }
+}
+
+void Client::SignBatchAsync(std::vector<Payload> payloads, const SignOptions& options,
+                            Callback<Results<Signature>> done) {
+  auto receiver = Collect<Signature>(payloads.size(), impl_->open_calls.Track(std::move(done)));
+  StartBatch(*impl_->replicas, std::move(payloads), options, std::move(receiver));
+}
+
+void Client::VerifyAsync(SignedPayload item, const VerifyOptions& options,
+                         Callback<absl::StatusOr<Verdict>> done) {
+  VerifyBatchAsync(BatchOfOne(std::move(item)), options, OnlyResult(std::move(done)));
+}
+
+void Client::VerifyBatchAsync(std::vector<SignedPayload> items, const VerifyOptions& options,
+                              Callback<Results<Verdict>> done) {
+  auto receiver = Collect<Verdict>(items.size(), impl_->open_calls.Track(std::move(done)));
+  StartBatch(*impl_->replicas, std::move(items), options, std::move(receiver));
+}
+
+absl::StatusOr<Signature> Client::Sign(Payload payload, const SignOptions& options) {
+  return Await(*this, &Client::SignAsync, std::move(payload), options);
+}
+
+Results<Signature> Client::SignBatch(std::vector<Payload> payloads, const SignOptions& options) {
+  return Await(*this, &Client::SignBatchAsync, std::move(payloads), options);
+}
+
+absl::StatusOr<Verdict> Client::Verify(SignedPayload item, const VerifyOptions& options) {
+  return Await(*this, &Client::VerifyAsync, std::move(item), options);
+}
+
+Results<Verdict> Client::VerifyBatch(std::vector<SignedPayload> items,
+                                     const VerifyOptions& options) {
+  return Await(*this, &Client::VerifyBatchAsync, std::move(items), options);
+}
+
+absl::StatusOr<PublicKey> Client::GetPublicKey(const std::string& key, uint32_t version,
+                                               absl::Time deadline) {
+  Replicas& replicas = *impl_->replicas;
+  return WithRetries(replicas, deadline, [&](const Attempt& attempt) {
+    return replicas.GetPublicKey(attempt, key, version);
+  });
+}
+
+absl::StatusOr<std::vector<PublicKey>> Client::ListKeys(absl::Time deadline) {
+  Replicas& replicas = *impl_->replicas;
+  std::vector<PublicKey> keys;
+  std::string page_token;
+  const auto list = [&](const Attempt& attempt) { return replicas.ListKeys(attempt, page_token); };
+  do {
+    ABSL_ASSIGN_OR_RETURN(KeyPage page, WithRetries(replicas, deadline, list));
+    std::ranges::move(page.keys, std::back_inserter(keys));
+    page_token = std::move(page.next_page_token);
+  } while (!page_token.empty());
+  return keys;
+}
+
+}  // namespace canopy::client

@@ -1,0 +1,261 @@
+#include "client/replicas.h"
+
+#include <atomic>
+#include <utility>
+
+#include "absl/random/random.h"
+#include "absl/status/status_macros.h"
+#include "canopy/v1/signer.grpc.pb.h"
+#include "client/channel.h"
+#include "grpc/event_engine/event_engine.h"
+
+namespace canopy::client {
+namespace {
+
+using Stub = v1::SignerService::Stub;
+
+absl::Status ToStatus(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+// Of a result that holds no answer.
+absl::Status ToStatus(const v1::Error& error) {
+  if (error.code() == 0) return absl::InternalError("the server sent an empty result");
+  return {static_cast<absl::StatusCode>(error.code()), error.message()};
+}
+
+absl::Status WrongCount() {
+  return absl::InternalError("the server did not send one result for each item");
+}
+
+void Fill(v1::Payload& out, const Payload& payload) {
+  if (payload.hash) {
+    out.mutable_digest()->set_algorithm(static_cast<v1::HashAlgorithm>(*payload.hash));
+    out.mutable_digest()->set_value(payload.data);
+  } else {
+    out.set_message(payload.data);
+  }
+  out.set_context(payload.context);
+}
+
+template <typename Request>
+void Fill(Request& out, const SignOptions& options) {
+  out.set_key(options.key);
+  out.set_version(options.version);
+  out.set_deterministic(options.deterministic);
+}
+
+PublicKey FromWire(const v1::PublicKey& key) {
+  std::optional<Hash> prehash;
+  if (key.prehash() != 0) prehash = static_cast<Hash>(key.prehash());
+  return {.key = key.key(),
+          .version = key.version(),
+          .parameter_set = key.parameter_set(),
+          .raw = key.raw(),
+          .pem = key.pem(),
+          .can_sign = key.can_sign(),
+          .prehash = prehash};
+}
+
+// An attempt in flight. It deletes itself just before it reports that it is done.
+template <typename Reactor, typename Request, typename Response, typename Result>
+class Call : public Reactor {
+ public:
+  explicit Call(Receiver<Result> receiver) : receiver(std::move(receiver)) {}
+
+  grpc::ClientContext context;
+  Request request;
+  Response response;
+
+ protected:
+  void Finish(absl::Status status) {
+    auto done = std::move(receiver.done);
+    delete this;
+    done(std::move(status));
+  }
+
+  Receiver<Result> receiver;
+};
+
+class SignCall final
+    : public Call<grpc::ClientUnaryReactor, v1::SignRequest, v1::SignResponse, Signature> {
+ public:
+  using Call::Call;
+
+  void OnDone(const grpc::Status& status) override {
+    if (status.ok()) {
+      receiver.result(Signature{std::move(*response.mutable_signature()), response.version()});
+    }
+    Finish(ToStatus(status));
+  }
+};
+
+class SignBatchCall final : public Call<grpc::ClientReadReactor<v1::SignBatchResponse>,
+                                        v1::SignBatchRequest, v1::SignBatchResponse, Signature> {
+ public:
+  using Call::Call;
+
+  void OnReadDone(bool ok) override {
+    if (!ok) return;
+    answered_ += response.results_size();
+    if (answered_ > request.payloads_size()) {
+      context.TryCancel();
+      return;
+    }
+    for (v1::SignResult& result : *response.mutable_results()) {
+      if (result.has_signature()) {
+        receiver.result(Signature{std::move(*result.mutable_signature()), response.version()});
+      } else {
+        receiver.result(ToStatus(result.error()));
+      }
+    }
+    StartRead(&response);
+  }
+
+  void OnDone(const grpc::Status& status) override {
+    const int items = request.payloads_size();
+    if (answered_ == items) {
+      Finish(absl::OkStatus());
+    } else {
+      Finish(status.ok() || answered_ > items ? WrongCount() : ToStatus(status));
+    }
+  }
+
+ private:
+  int answered_ = 0;
+};
+
+class VerifyBatchCall final : public Call<grpc::ClientUnaryReactor, v1::VerifyBatchRequest,
+                                          v1::VerifyBatchResponse, Verdict> {
+ public:
+  using Call::Call;
+
+  void OnDone(const grpc::Status& status) override {
+    Finish(status.ok() ? Deliver() : ToStatus(status));
+  }
+
+ private:
+  absl::Status Deliver() {
+    if (response.results_size() != request.requests_size()) return WrongCount();
+    for (const v1::VerifyResult& result : response.results()) {
+      if (result.has_response()) {
+        receiver.result(Verdict{result.response().valid(), result.response().version()});
+      } else {
+        receiver.result(ToStatus(result.error()));
+      }
+    }
+    return absl::OkStatus();
+  }
+};
+
+}  // namespace
+
+struct Replicas::Impl {
+  Impl(Channels opened, const Options& options)
+      : channels(std::move(opened)),
+        retry_limits{channels.all().size(), options.timeout, options.retry_for},
+        // So that short-lived processes do not all call the first server.
+        next_server(absl::Uniform<size_t>(absl::InsecureBitGen(), 0, retry_limits.servers)) {
+    for (const auto& channel : channels.all()) stubs.push_back(v1::SignerService::NewStub(channel));
+  }
+
+  Stub& Prepare(const Attempt& attempt, grpc::ClientContext& context) const {
+    channels.Authorize(context);
+    context.set_deadline(absl::ToChronoTime(attempt.deadline));
+    return *stubs[attempt.server % stubs.size()];
+  }
+
+  Channels channels;
+  RetryLimits retry_limits;
+  std::atomic<size_t> next_server;
+  std::vector<std::unique_ptr<Stub>> stubs;
+  std::shared_ptr<grpc_event_engine::experimental::EventEngine> timers =
+      grpc_event_engine::experimental::GetDefaultEventEngine();
+};
+
+absl::StatusOr<std::unique_ptr<Replicas>> Replicas::Open(const Options& options) {
+  ABSL_ASSIGN_OR_RETURN(Channels channels, Channels::Open(options.connection));
+  return std::unique_ptr<Replicas>(
+      new Replicas(std::make_unique<Impl>(std::move(channels), options)));
+}
+
+Replicas::Replicas(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Replicas::~Replicas() = default;
+
+const RetryLimits& Replicas::retry_limits() const { return impl_->retry_limits; }
+
+size_t Replicas::NextServer() { return impl_->next_server.fetch_add(1, std::memory_order_relaxed); }
+
+void Replicas::Sign(const Attempt& attempt, const Payload& payload, const SignOptions& options,
+                    Receiver<Signature> receiver) {
+  auto* call = new SignCall(std::move(receiver));
+  Fill(call->request, options);
+  Fill(*call->request.mutable_payload(), payload);
+  Stub& stub = impl_->Prepare(attempt, call->context);
+  stub.async()->Sign(&call->context, &call->request, &call->response, call);
+  call->StartCall();
+}
+
+void Replicas::SignBatch(const Attempt& attempt, std::span<const Payload* const> payloads,
+                         const SignOptions& options, Receiver<Signature> receiver) {
+  auto* call = new SignBatchCall(std::move(receiver));
+  Fill(call->request, options);
+  for (const Payload* payload : payloads) Fill(*call->request.add_payloads(), *payload);
+  Stub& stub = impl_->Prepare(attempt, call->context);
+  stub.async()->SignBatch(&call->context, &call->request, call);
+  call->StartRead(&call->response);
+  call->StartCall();
+}
+
+void Replicas::VerifyBatch(const Attempt& attempt, std::span<const SignedPayload* const> items,
+                           const VerifyOptions& options, Receiver<Verdict> receiver) {
+  auto* call = new VerifyBatchCall(std::move(receiver));
+  for (const SignedPayload* item : items) {
+    v1::VerifyRequest& request = *call->request.add_requests();
+    if (options.public_key_pem.empty()) {
+      request.set_key(options.key);
+      request.set_version(options.version);
+    } else {
+      request.mutable_public_key()->set_pem(options.public_key_pem);
+    }
+    Fill(*request.mutable_payload(), item->payload);
+    request.set_signature(item->signature);
+  }
+  Stub& stub = impl_->Prepare(attempt, call->context);
+  stub.async()->VerifyBatch(&call->context, &call->request, &call->response, call);
+  call->StartCall();
+}
+
+absl::StatusOr<PublicKey> Replicas::GetPublicKey(const Attempt& attempt, const std::string& key,
+                                                 uint32_t version) {
+  grpc::ClientContext context;
+  v1::GetPublicKeyRequest request;
+  v1::GetPublicKeyResponse response;
+  request.set_key(key);
+  request.set_version(version);
+  Stub& stub = impl_->Prepare(attempt, context);
+  ABSL_RETURN_IF_ERROR(ToStatus(stub.GetPublicKey(&context, request, &response)));
+  return FromWire(response.public_key());
+}
+
+absl::StatusOr<KeyPage> Replicas::ListKeys(const Attempt& attempt, const std::string& page_token) {
+  grpc::ClientContext context;
+  v1::ListKeysRequest request;
+  v1::ListKeysResponse response;
+  request.set_page_token(page_token);
+  Stub& stub = impl_->Prepare(attempt, context);
+  ABSL_RETURN_IF_ERROR(ToStatus(stub.ListKeys(&context, request, &response)));
+  KeyPage page = {.next_page_token = response.next_page_token()};
+  for (const v1::PublicKey& key : response.keys()) page.keys.push_back(FromWire(key));
+  return page;
+}
+
+absl::AnyInvocable<void()> Replicas::RunAfter(absl::Duration wait,
+                                              absl::AnyInvocable<void()> task) {
+  // A copy, as the task may finish the client's last call before this one returns.
+  auto timers = impl_->timers;
+  const auto handle = timers->RunAfter(absl::ToChronoNanoseconds(wait), std::move(task));
+  return [timers = std::move(timers), handle] { timers->Cancel(handle); };
+}
+
+}  // namespace canopy::client

@@ -1,0 +1,67 @@
+// Single attempts at each RPC. The rest of the library sees neither gRPC nor protobuf.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "client/client.h"
+#include "client/retry.h"
+
+namespace canopy::client {
+
+struct Attempt {
+  size_t server;  // Taken modulo the number of servers.
+  absl::Time deadline;
+};
+
+// Where an asynchronous attempt reports, on gRPC's threads, one call at a time: `result` for each
+// item in order until the attempt breaks off, then `done`. OK means that every item was answered.
+template <typename T>
+struct Receiver {
+  absl::AnyInvocable<void(absl::StatusOr<T>)> result;
+  absl::AnyInvocable<void(absl::Status)> done;
+};
+
+struct KeyPage {
+  std::vector<PublicKey> keys;
+  std::string next_page_token;
+};
+
+// Thread-safe. The asynchronous methods copy what they need before they return.
+class Replicas {
+ public:
+  static absl::StatusOr<std::unique_ptr<Replicas>> Open(const Options& options);
+  ~Replicas();
+
+  const RetryLimits& retry_limits() const;
+  // Where the next call starts: each server in turn.
+  size_t NextServer();
+
+  void Sign(const Attempt& attempt, const Payload& payload, const SignOptions& options,
+            Receiver<Signature> receiver);
+  void SignBatch(const Attempt& attempt, std::span<const Payload* const> payloads,
+                 const SignOptions& options, Receiver<Signature> receiver);
+  void VerifyBatch(const Attempt& attempt, std::span<const SignedPayload* const> items,
+                   const VerifyOptions& options, Receiver<Verdict> receiver);
+
+  absl::StatusOr<PublicKey> GetPublicKey(const Attempt& attempt, const std::string& key,
+                                         uint32_t version);
+  absl::StatusOr<KeyPage> ListKeys(const Attempt& attempt, const std::string& page_token);
+
+  // Runs `task` on one of gRPC's threads. Calling the result drops it, if it has yet to start.
+  absl::AnyInvocable<void()> RunAfter(absl::Duration wait, absl::AnyInvocable<void()> task);
+
+ private:
+  struct Impl;
+  explicit Replicas(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace canopy::client
