@@ -1,2 +1,25 @@
-add_library(canopy_cpu INTERFACE)
-target_link_libraries(canopy_cpu INTERFACE canopy_engine)
+add_library(canopy_cpu STATIC
+  batches.cc
+  cpu_backend.cc
+  instruction_set.cc
+  merkle.cc
+  pass.cc
+  sign_batch.cc
+  thread_pool.cc
+  tree_batch.cc
+  verify_batch.cc
+)
+target_link_libraries(canopy_cpu PUBLIC canopy_engine)
+# Everything that is done for each hash is optimised, whatever the build type.
+set_source_files_properties(kernels.cc merkle.cc pass.cc sign_batch.cc verify_batch.cc
+  PROPERTIES COMPILE_OPTIONS -O2)
+
+# kernels.cc, once for each register width. instruction_set.cc picks one at run time.
+set(register_bytes 16 32 64)
+set(architectures x86-64 x86-64-v3 x86-64-v4)
+foreach(bytes architecture IN ZIP_LISTS register_bytes architectures)
+  add_library(canopy_cpu_kernels_${bytes} OBJECT kernels.cc)
+  target_compile_definitions(canopy_cpu_kernels_${bytes} PRIVATE CANOPY_REGISTER_BYTES=${bytes})
+  target_compile_options(canopy_cpu_kernels_${bytes} PRIVATE -march=${architecture})
+  target_sources(canopy_cpu PRIVATE $<TARGET_OBJECTS:canopy_cpu_kernels_${bytes}>)
+endforeach()

@@ -8,12 +8,12 @@
 #include <algorithm>
 #include <cstring>
 #include <initializer_list>
-#include <memory>
 #include <span>
 #include <string>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "slhdsa/openssl_ptr.h"
 
 namespace canopy::slhdsa {
 namespace {
@@ -22,11 +22,6 @@ using Output = std::span<uint8_t>;
 
 // FIPS 205's m is at most 49. MGF1 writes whole digests, so there is room for those.
 using DigestBuffer = std::array<uint8_t, EVP_MAX_MD_SIZE>;
-
-template <auto kFree>
-struct Free {
-  void operator()(auto* object) const { kFree(object); }
-};
 
 absl::Status OpenSslError(std::string_view what) {
   const char* reason = ERR_reason_error_string(ERR_peek_last_error());
@@ -70,7 +65,7 @@ class HashContext {
 
  private:
   bool OpenHmac() {
-    const std::unique_ptr<EVP_MAC, Free<EVP_MAC_free>> mac(EVP_MAC_fetch(nullptr, "HMAC", nullptr));
+    const OpenSslPtr<EVP_MAC, EVP_MAC_free> mac(EVP_MAC_fetch(nullptr, "HMAC", nullptr));
     hmac_.reset(mac ? EVP_MAC_CTX_new(mac.get()) : nullptr);
     const std::array parameters = {
         OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_DIGEST, name_.data(), 0),
@@ -79,9 +74,9 @@ class HashContext {
   }
 
   std::string name_;
-  std::unique_ptr<EVP_MD, Free<EVP_MD_free>> md_;
-  std::unique_ptr<EVP_MD_CTX, Free<EVP_MD_CTX_free>> hash_{EVP_MD_CTX_new()};
-  std::unique_ptr<EVP_MAC_CTX, Free<EVP_MAC_CTX_free>> hmac_;
+  OpenSslPtr<EVP_MD, EVP_MD_free> md_;
+  OpenSslPtr<EVP_MD_CTX, EVP_MD_CTX_free> hash_{EVP_MD_CTX_new()};
+  OpenSslPtr<EVP_MAC_CTX, EVP_MAC_CTX_free> hmac_;
 };
 
 // The hash under a set's PRF_msg and H_msg (section 11).

@@ -1,0 +1,37 @@
+#include "cpu/instruction_set.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace canopy::cpu {
+namespace {
+
+constexpr size_t kKiB = 1024;
+
+// These are the instructions that CMakeLists.txt lets each build of the kernels use.
+bool IsSupported(Simd simd) {
+  if (simd == Simd::kAvx512) return __builtin_cpu_supports("x86-64-v4") != 0;
+  return simd == Simd::kBaseline || __builtin_cpu_supports("x86-64-v3") != 0;
+}
+
+InstructionSet Describe(Simd simd) {
+  if (simd == Simd::kAvx512)
+    return {"AVX-512", {64, RunKernel<64>}, {45e6, 16e6, 18e6}, 1024 * kKiB};
+  if (simd == Simd::kAvx2) return {"AVX2", {32, RunKernel<32>}, {20e6, 7e6, 7e6}, 256 * kKiB};
+  return {"SSE2", {16, RunKernel<16>}, {9e6, 3e6, 3e6}, 96 * kKiB};
+}
+
+}  // namespace
+
+absl::StatusOr<InstructionSet> FindInstructionSet(std::optional<Simd> simd) {
+  if (!simd) {
+    for (const Simd wider : {Simd::kBaseline, Simd::kAvx2, Simd::kAvx512}) {
+      if (IsSupported(wider)) simd = wider;
+    }
+  }
+  const Simd chosen = simd.value_or(Simd::kBaseline);
+  if (IsSupported(chosen)) return Describe(chosen);
+  return absl::FailedPreconditionError(
+      absl::StrCat("this processor has no ", Describe(chosen).name));
+}
+
+}  // namespace canopy::cpu

@@ -1,0 +1,104 @@
+// What one pass of a batch computes with: lanes to fill, and memory of its own.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "cpu/kernels.h"
+
+namespace canopy::cpu {
+
+// One instance of RunKernel.
+struct Kernels {
+  uint32_t register_bytes;
+  std::function<void(const Call&)> run;
+};
+
+struct Pass {
+  const Kernels& kernels;
+  const slhdsa::ParameterSet& set;
+  // Also the lane of each Call's first item. The passes make the same calls, so a given hash runs
+  // in a different lane in each.
+  uint32_t number;
+
+  uint32_t lanes() const { return LaneCount(set.family, kernels.register_bytes); }
+  size_t node_words() const { return set.n / 4; }
+};
+
+// Gathers the items of one kernel, and runs it whenever the lanes are full. Outputs are complete
+// after Flush().
+class LaneQueue {
+ public:
+  LaneQueue(const Pass& pass, Kernel kernel, uint32_t size = 0)
+      : kernels_(pass.kernels),
+        lanes_(pass.lanes()),
+        call_{&pass.set, kernel, size, pass.number, 0, items_.data()} {}
+  LaneQueue(const LaneQueue&) = delete;
+  LaneQueue& operator=(const LaneQueue&) = delete;
+
+  void Add(const Item& item) {
+    items_[call_.count] = item;
+    if (++call_.count == lanes_) Flush();
+  }
+  void Flush() {
+    if (call_.count != 0) kernels_.run(call_);
+    call_.count = 0;
+  }
+
+ private:
+  const Kernels& kernels_;
+  uint32_t lanes_;
+  std::array<Item, kMaxLanes> items_;
+  Call call_;
+};
+
+// The digit that each chain signs for `message`, which is a node.
+using Digits = std::array<uint8_t, slhdsa::WotsChains(slhdsa::kMaxN)>;
+Digits WotsDigits(const slhdsa::Shape& set, const uint32_t* message);
+
+// Runs chains of like length side by side: a lane that has finished waits for the longest.
+class ChainSorter {
+ public:
+  // `kernel` is kSecretChain or kFinishChain.
+  ChainSorter(const Pass& pass, Kernel kernel) : pass_(pass), kernel_(kernel) {}
+
+  void Add(const Item& item) {
+    Bucket& bucket = buckets_[item.pick];
+    bucket.items[bucket.count] = item;
+    if (++bucket.count == lanes_) RunFull(bucket);
+  }
+  void Flush();
+
+ private:
+  struct Bucket {
+    uint32_t count = 0;
+    std::array<Item, kMaxLanes> items;
+  };
+  void RunFull(Bucket& bucket) const;
+
+  Pass pass_;
+  Kernel kernel_;
+  uint32_t lanes_ = pass_.lanes();
+  std::array<Bucket, slhdsa::kW> buckets_;  // By digit.
+};
+
+// A pass's working memory. Between uses it holds a pattern that differs from the other pass's: that
+// wipes its secrets, and results that neither pass wrote cannot agree.
+class Scratch {
+ public:
+  explicit Scratch(uint32_t pass) : pattern_(pass == 0 ? 0 : ~0U) {}
+
+  // Valid until the next call. The caller must Reset() all of it.
+  std::span<uint32_t> Take(size_t words);
+  void Reset(std::span<uint32_t> part) const;
+
+ private:
+  uint32_t pattern_;
+  std::vector<uint32_t> words_;
+};
+
+}  // namespace canopy::cpu
