@@ -1,0 +1,2 @@
+add_library(canopy_openssl_key STATIC openssl_key.cc)
+target_link_libraries(canopy_openssl_key PUBLIC canopy_slhdsa)

@@ -1,0 +1,1 @@
+canopy_test(cpu_conformance_test SOURCES conformance_test.cc LIBRARIES canopy_conformance canopy_cpu)

@@ -1,0 +1,16 @@
+add_library(canopy_test_support STATIC
+  decorators.cc
+  signing.cc
+)
+target_link_libraries(canopy_test_support PUBLIC canopy_engine canopy_openssl_key)
+
+# An object library, as nothing refers to the tests in it by name.
+find_package(ZLIB REQUIRED)
+add_library(canopy_conformance OBJECT
+  backend_conformance.cc
+  input_conformance.cc
+  vectors.cc
+)
+target_link_libraries(canopy_conformance
+  PUBLIC canopy_test_support GTest::gmock
+  PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)

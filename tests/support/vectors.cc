@@ -1,0 +1,75 @@
+#include "tests/support/vectors.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_split.h"
+#include "tests/support/must.h"
+
+namespace canopy::test {
+namespace {
+
+// zlib reads a file that is not compressed as it stands.
+std::string ReadFile(const std::filesystem::path& path) {
+  gzFile file = gzopen(path.c_str(), "rb");
+  if (file == nullptr) return {};
+  std::string contents;
+  std::array<char, 1 << 16> block{};
+  int size = 0;
+  while ((size = gzread(file, block.data(), block.size())) > 0) contents.append(block.data(), size);
+  if (gzclose(file) != Z_OK || size < 0) Must(absl::DataLossError(path.string() + " is damaged"));
+  return contents;
+}
+
+NistCase Parse(const nlohmann::json& json) {
+  const auto bytes = [&](const char* field) {
+    std::string raw;
+    if (!absl::HexStringToBytes(json.value(field, ""), &raw)) Must(absl::DataLossError(field));
+    return ByteString(raw.begin(), raw.end());
+  };
+  NistCase result{.id = json.at("source_id"),
+                  .set = Must(slhdsa::FindParameterSet(json.value("parameter_set", ""))),
+                  .interface = json.value("interface", ""),
+                  .sk = bytes("sk"),
+                  .pk = bytes("pk"),
+                  .context = bytes("context"),
+                  .addrnd = bytes("addrnd"),
+                  .signature = bytes("signature"),
+                  .signature_sha256 = bytes("signature_sha256"),
+                  .body = bytes("message"),
+                  .valid = json.value("valid", false)};
+  if (result.interface == "prehash") {
+    const std::string name = json.at("hash_alg");
+    result.prehash = std::ranges::find(slhdsa::kPreHashes, name, &slhdsa::PreHash::name);
+    if (result.prehash == slhdsa::kPreHashes.end()) Must(absl::DataLossError(name));
+    result.body = Hash(*result.prehash, result.body);
+  }
+  return result;
+}
+
+}  // namespace
+
+slhdsa::Message NistCase::message() const {
+  if (interface == "internal") return slhdsa::Message::Internal(body);
+  return Must(prehash == nullptr ? slhdsa::Message::Pure(body, context)
+                                 : slhdsa::Message::PreHashed(*prehash, body, context));
+}
+
+std::vector<NistCase> ReadNistCases(std::string_view file_name) {
+  const char* chosen = std::getenv("CANOPY_VECTORS");  // NOLINT(concurrency-mt-unsafe)
+  const std::filesystem::path folder = chosen != nullptr ? chosen : "../shared/vectors";
+  const std::string contents = ReadFile(folder / file_name);
+  std::vector<NistCase> cases;
+  for (const std::string_view line : absl::StrSplit(contents, '\n', absl::SkipWhitespace())) {
+    cases.push_back(Parse(nlohmann::json::parse(line)));
+  }
+  return cases;
+}
+
+}  // namespace canopy::test

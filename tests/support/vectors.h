@@ -1,0 +1,30 @@
+// NIST's ACVP vectors. They are kept outside the repository: in the folder that CANOPY_VECTORS
+// names, or else in ../shared/vectors.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "slhdsa/message.h"
+#include "tests/support/signing.h"
+
+namespace canopy::test {
+
+// One case of any of the three files. Fields that it lacks are empty.
+struct NistCase {
+  std::string id;
+  const slhdsa::ParameterSet* set;
+  std::string interface;  // "pure", "prehash" or "internal".
+  const slhdsa::PreHash* prehash;
+  ByteString sk, pk, context, addrnd, signature, signature_sha256;
+  ByteString body;  // The message or, for "prehash", its digest.
+  bool valid;
+
+  slhdsa::Message message() const;
+};
+
+// Empty if the file is absent.
+std::vector<NistCase> ReadNistCases(std::string_view file_name);
+
+}  // namespace canopy::test
