@@ -1,0 +1,115 @@
+"""The asyncio client."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from canopy._core import Core, all_of, deadline_error, only
+from canopy._replicas import SignOptions, VerifyOptions, make_item
+from canopy._retry import Call, deadline_after
+from canopy._types import Message, PublicKey, Signature, Verdict
+
+T = TypeVar("T")
+
+
+class AsyncClient(Core):
+    """Client's methods as coroutines, for any event loop. Cancelling one stops its work.
+
+    The waiting is done on threads, which also keeps the parsing of large replies off the loop.
+    """
+
+    async def _run(self, timeout: float | None, work: Callable[..., T], *arguments: object) -> T:
+        call = Call(deadline_after(timeout))
+        queued = self._threads.submit(work, call, *arguments)
+        future = asyncio.wrap_future(queued)
+        try:
+            # Once the work has a thread, it keeps its own deadline and returns what it has by then.
+            await asyncio.wait([future], timeout=timeout)
+            if queued.cancel():
+                raise deadline_error()
+            return await future
+        finally:
+            future.cancel()
+            call.abandoned.set()
+
+    async def sign(
+        self,
+        message: Message,
+        *,
+        key: str = "default",
+        version: int = 0,
+        context: bytes = b"",
+        deterministic: bool = False,
+        timeout: float | None = None,
+    ) -> Signature:
+        item, options = make_item(message, context), SignOptions(key, version, deterministic)
+        if not self._coalesces(item):
+            return only(await self._run(timeout, self._sign, [item], options))
+        reply: asyncio.Future[Signature] = asyncio.get_running_loop().create_future()
+        self._coalescer.submit(item, options, deadline_after(timeout), reply)
+        try:
+            return await (reply if timeout is None else asyncio.wait_for(reply, timeout))
+        except asyncio.TimeoutError:
+            raise deadline_error() from None
+
+    async def sign_batch(
+        self,
+        messages: Iterable[Message],
+        *,
+        key: str = "default",
+        version: int = 0,
+        context: bytes = b"",
+        deterministic: bool = False,
+        timeout: float | None = None,
+    ) -> list[Signature]:
+        items = [make_item(message, context) for message in messages]
+        options = SignOptions(key, version, deterministic)
+        return all_of(await self._run(timeout, self._sign, items, options))
+
+    async def verify(
+        self,
+        message: Message,
+        signature: bytes | Signature,
+        *,
+        key: str = "default",
+        version: int = 0,
+        context: bytes = b"",
+        public_key: str | None = None,
+        timeout: float | None = None,
+    ) -> Verdict:
+        item = make_item(message, context, signature)
+        options = VerifyOptions(key, version, public_key)
+        return only(await self._run(timeout, self._verify, [item], options))
+
+    async def verify_batch(
+        self,
+        pairs: Iterable[tuple[Message, bytes | Signature]],
+        *,
+        key: str = "default",
+        version: int = 0,
+        context: bytes = b"",
+        public_key: str | None = None,
+        timeout: float | None = None,
+    ) -> list[Verdict]:
+        items = [make_item(message, context, signature) for message, signature in pairs]
+        options = VerifyOptions(key, version, public_key)
+        return all_of(await self._run(timeout, self._verify, items, options))
+
+    async def get_public_key(
+        self, key: str = "default", *, version: int = 0, timeout: float | None = None
+    ) -> PublicKey:
+        return await self._run(timeout, self._get_public_key, key, version)
+
+    async def list_keys(self, *, timeout: float | None = None) -> list[PublicKey]:
+        return await self._run(timeout, self._list_keys)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._close)
+
+    async def __aenter__(self) -> AsyncClient:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

@@ -1,0 +1,113 @@
+"""The blocking client."""
+
+from __future__ import annotations
+
+import concurrent.futures
+from collections.abc import Iterable
+
+from canopy._core import Core, all_of, deadline_error, only
+from canopy._replicas import SignOptions, VerifyOptions, make_item
+from canopy._retry import Call, deadline_after
+from canopy._types import Message, PublicKey, Signature, Verdict
+
+
+class Client(Core):
+    """Thread-safe: share one across the process. After a fork, make a new one.
+
+    Every method raises CanopyError on failure. Its `timeout` is in seconds, for the whole call with
+    its retries.
+    """
+
+    def sign(
+        self,
+        message: Message,
+        *,
+        key: str = "default",
+        version: int = 0,
+        context: bytes = b"",
+        deterministic: bool = False,
+        timeout: float | None = None,
+    ) -> Signature:
+        """Signs bytes, or a Digest. Version 0 is the highest that can sign."""
+        item, options = make_item(message, context), SignOptions(key, version, deterministic)
+        if not self._coalesces(item):
+            return only(self._sign(Call(deadline_after(timeout)), [item], options))
+        reply: concurrent.futures.Future[Signature] = concurrent.futures.Future()
+        self._coalescer.submit(item, options, deadline_after(timeout), reply)
+        try:
+            return reply.result(timeout)
+        except concurrent.futures.TimeoutError:
+            raise deadline_error() from None
+        finally:
+            reply.cancel()
+
+    def sign_batch(
+        self,
+        messages: Iterable[Message],
+        *,
+        key: str = "default",
+        version: int = 0,
+        context: bytes = b"",
+        deterministic: bool = False,
+        timeout: float | None = None,
+    ) -> list[Signature]:
+        """Signs any number of messages, with one version of the key.
+
+        If any fails, BatchError has the signatures of the others.
+        """
+        items = [make_item(message, context) for message in messages]
+        options = SignOptions(key, version, deterministic)
+        return all_of(self._sign(Call(deadline_after(timeout)), items, options))
+
+    def verify(
+        self,
+        message: Message,
+        signature: bytes | Signature,
+        *,
+        key: str = "default",
+        version: int = 0,
+        context: bytes = b"",
+        public_key: str | None = None,
+        timeout: float | None = None,
+    ) -> Verdict:
+        """Has the server check a signature under `key`, or else under the PEM text `public_key`.
+
+        Version 0 is any version. A wrong signature gives a false Verdict, and no exception.
+        """
+        item = make_item(message, context, signature)
+        options = VerifyOptions(key, version, public_key)
+        return only(self._verify(Call(deadline_after(timeout)), [item], options))
+
+    def verify_batch(
+        self,
+        pairs: Iterable[tuple[Message, bytes | Signature]],
+        *,
+        key: str = "default",
+        version: int = 0,
+        context: bytes = b"",
+        public_key: str | None = None,
+        timeout: float | None = None,
+    ) -> list[Verdict]:
+        """As verify, for any number of (message, signature) pairs."""
+        items = [make_item(message, context, signature) for message, signature in pairs]
+        options = VerifyOptions(key, version, public_key)
+        return all_of(self._verify(Call(deadline_after(timeout)), items, options))
+
+    def get_public_key(
+        self, key: str = "default", *, version: int = 0, timeout: float | None = None
+    ) -> PublicKey:
+        """Version 0 is the one that sign would use."""
+        return self._get_public_key(Call(deadline_after(timeout)), key, version)
+
+    def list_keys(self, *, timeout: float | None = None) -> list[PublicKey]:
+        """Every version of every key that this caller may use."""
+        return self._list_keys(Call(deadline_after(timeout)))
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

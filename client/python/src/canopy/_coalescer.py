@@ -1,0 +1,113 @@
+"""Gathers overlapping sign calls into batches."""
+
+import asyncio
+import collections
+import concurrent.futures
+import contextlib
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from canopy._batch import REQUEST_ITEMS
+from canopy._replicas import Item, SignOptions
+from canopy._retry import Call
+from canopy._types import CanopyError, Signature
+
+_REQUESTS_IN_FLIGHT = 4
+
+Reply = concurrent.futures.Future[Signature] | asyncio.Future[Signature]
+Deliver = Callable[[list[tuple[int, Signature | CanopyError]]], None]
+
+
+class _Waiter(NamedTuple):
+    item: Item
+    deadline: float
+    reply: Reply
+
+
+@dataclass
+class _Group:
+    in_flight: int = 0
+    waiting: collections.deque[_Waiter] = field(default_factory=collections.deque)
+
+
+def _settle(outcomes: Iterable[tuple[Reply, Signature | Exception]]) -> None:
+    for reply, outcome in outcomes:
+        # Its caller may have cancelled it.
+        with contextlib.suppress(concurrent.futures.InvalidStateError, asyncio.InvalidStateError):
+            if isinstance(outcome, Signature):
+                reply.set_result(outcome)
+            else:
+                reply.set_exception(outcome)
+
+
+def _answer(outcomes: Iterable[tuple[Reply, Signature | Exception]]) -> None:
+    """Wakes each event loop once, however many of its calls are answered."""
+    by_loop = collections.defaultdict(list)
+    for reply, outcome in outcomes:
+        loop = reply.get_loop() if isinstance(reply, asyncio.Future) else None
+        by_loop[loop].append((reply, outcome))
+    for loop, own in by_loop.items():
+        if loop is None:
+            _settle(own)
+        else:
+            with contextlib.suppress(RuntimeError):  # The loop has been closed.
+                loop.call_soon_threadsafe(_settle, own)
+
+
+class Coalescer:
+    """Thread-safe, with no timer.
+
+    A call goes at once unless several requests with its options are in flight; then it waits, with
+    all the others that come meanwhile, for the next of those to end.
+    """
+
+    def __init__(self, run: Callable[[Call, Sequence[Item], SignOptions, Deliver], None]) -> None:
+        self._run = run
+        self._threads = concurrent.futures.ThreadPoolExecutor(64, "canopy-coalescer")
+        self._lock = threading.Lock()
+        self._groups: dict[SignOptions, _Group] = collections.defaultdict(_Group)
+
+    def close(self) -> None:
+        self._threads.shutdown()
+
+    def submit(self, item: Item, options: SignOptions, deadline: float, reply: Reply) -> None:
+        """Never blocks. The caller must stop waiting at its own deadline, and cancel `reply`."""
+        with self._lock:
+            group = self._groups[options]
+            if group.in_flight < _REQUESTS_IN_FLIGHT and not group.waiting:
+                self._threads.submit(self._drain, options, group)
+                group.in_flight += 1
+            group.waiting.append(_Waiter(item, deadline, reply))
+
+    def _drain(self, options: SignOptions, group: _Group) -> None:
+        while waiters := self._take(options, group):
+            self._sign(options, waiters)
+
+    def _take(self, options: SignOptions, group: _Group) -> list[_Waiter]:
+        """Returning none gives up the request's place."""
+        waiters: list[_Waiter] = []
+        with self._lock:
+            while group.waiting and len(waiters) < REQUEST_ITEMS:
+                if not (waiter := group.waiting.popleft()).reply.done():
+                    waiters.append(waiter)
+            if not waiters:
+                group.in_flight -= 1
+                if not group.in_flight:
+                    del self._groups[options]
+            elif group.waiting and group.in_flight < _REQUESTS_IN_FLIGHT:
+                with contextlib.suppress(RuntimeError):  # Closing: this thread does the rest.
+                    self._threads.submit(self._drain, options, group)
+                    group.in_flight += 1
+        return waiters
+
+    def _sign(self, options: SignOptions, waiters: list[_Waiter]) -> None:
+        def deliver(results: list[tuple[int, Signature | CanopyError]]) -> None:
+            _answer((waiters[index].reply, result) for index, result in results)
+
+        call = Call(max(waiter.deadline for waiter in waiters))
+        try:
+            self._run(call, [waiter.item for waiter in waiters], options, deliver)
+        except Exception as error:  # Such as protobuf's, for a negative version.
+            _answer((waiter.reply, error) for waiter in waiters)

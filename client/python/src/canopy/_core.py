@@ -1,0 +1,143 @@
+"""What Client and AsyncClient share: their settings, and every operation as a blocking method."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from grpc import StatusCode
+
+from canopy._batch import Batch, Result
+from canopy._channels import File, authorization, open_channel, parse_servers, tls_credentials
+from canopy._coalescer import Coalescer, Deliver
+from canopy._replicas import Attempt, Item, Replicas, SignOptions, VerifyOptions
+from canopy._retry import Call, Retry, RetryLimits
+from canopy._types import BatchError, CanopyError, PublicKey, Signature, Verdict
+
+# A larger message gains nothing from sharing a request, and would hold up the small ones in it.
+_MAX_COALESCED_BYTES = 64 << 10
+
+T = TypeVar("T")
+
+
+def deadline_error() -> CanopyError:
+    return CanopyError(StatusCode.DEADLINE_EXCEEDED, "the deadline passed")
+
+
+def only(results: Sequence[Result | CanopyError]) -> Result:
+    (result,) = results
+    if isinstance(result, CanopyError):
+        raise result
+    return result
+
+
+def all_of(results: Sequence[Result | CanopyError]) -> list[Result]:
+    answers = [result for result in results if not isinstance(result, CanopyError)]
+    if len(answers) < len(results):
+        raise BatchError(results)
+    return answers
+
+
+def _store(results: list[T], delivered: Iterable[tuple[int, T]]) -> None:
+    for index, result in delivered:
+        results[index] = result
+
+
+class Core:
+    def __init__(
+        self,
+        servers: str | Sequence[str] | None = None,
+        *,
+        token: str | None = None,
+        ca: File | None = None,
+        cert: File | None = None,
+        cert_key: File | None = None,
+        server_name: str | None = None,
+        tls: bool | None = None,
+        stall_timeout: float = 60,
+        retry_for: float = 10,
+        coalesce: bool = True,
+    ) -> None:
+        """Checks the settings, and connects on first use.
+
+        Args:
+            servers: HOST:PORT, or several. Calls take turns over these, and over every address
+                that a name resolves to. Default: CANOPY_SERVER, else 127.0.0.1:50051.
+            token: Default: CANOPY_TOKEN, else, on loopback and with no `cert`, the data folder's.
+            ca: A PEM file of whom to trust for the server's certificate. Default: gRPC's roots.
+            cert: A PEM file with a client certificate.
+            cert_key: A PEM file with its key.
+            server_name: The name in the server's certificate, if it is not HOST.
+            tls: By default TLS is used unless the server is on loopback and none of the four above
+                is given. False sends the token in the clear, wherever the server is.
+            stall_timeout: Seconds that a call may wait for its next result.
+            retry_for: Seconds for which UNAVAILABLE and RESOURCE_EXHAUSTED are retried.
+            coalesce: Whether sign calls that overlap may travel as one batch.
+        """
+        has_tls_settings = any(s is not None for s in (ca, cert, cert_key, server_name))
+        if tls is False and has_tls_settings:
+            raise ValueError("a plaintext connection cannot have TLS settings")
+        if not stall_timeout > 0:
+            raise ValueError("stall_timeout must be positive")
+        parsed = parse_servers(servers)
+        metadata = authorization(token, local=cert is None and all(s.is_loopback for s in parsed))
+        credentials = tls_credentials(ca, cert, cert_key)
+        channels = []
+        for server in parsed:
+            secure = (has_tls_settings or not server.is_loopback) if tls is None else tls
+            channels.append(open_channel(server, credentials if secure else None, server_name))
+        self._replicas = Replicas(channels, metadata)
+        self._limits = RetryLimits(len(channels), stall_timeout, retry_for)
+        self._coalesce = coalesce
+        self._coalescer = Coalescer(self._deliver_signatures)
+        self._threads = ThreadPoolExecutor(32, "canopy")  # AsyncClient's; started on demand.
+
+    def _close(self) -> None:
+        self._threads.shutdown()
+        self._coalescer.close()
+        self._replicas.close()
+
+    def _coalesces(self, item: Item) -> bool:
+        return self._coalesce and len(item.data) <= _MAX_COALESCED_BYTES
+
+    def _deliver_signatures(
+        self, call: Call, items: Sequence[Item], options: SignOptions, deliver: Deliver
+    ) -> None:
+        send = self._replicas.sign if len(items) == 1 else self._replicas.sign_batch
+        Batch(self._replicas, self._limits, call, send, items, options, deliver).run()
+
+    def _sign(
+        self, call: Call, items: Sequence[Item], options: SignOptions
+    ) -> list[Signature | CanopyError]:
+        results: list[Any] = [None] * len(items)
+        self._deliver_signatures(call, items, options, functools.partial(_store, results))
+        return results
+
+    def _verify(
+        self, call: Call, items: Sequence[Item], options: VerifyOptions
+    ) -> list[Verdict | CanopyError]:
+        results: list[Any] = [None] * len(items)
+        send, deliver = self._replicas.verify_batch, functools.partial(_store, results)
+        Batch(self._replicas, self._limits, call, send, items, options, deliver).run()
+        return results
+
+    def _get_public_key(self, call: Call, key: str, version: int) -> PublicKey:
+        return self._with_retries(call, self._replicas.get_public_key, key, version)
+
+    def _list_keys(self, call: Call) -> list[PublicKey]:
+        keys, page_token = self._with_retries(call, self._replicas.list_keys, "")
+        while page_token:
+            page, page_token = self._with_retries(call, self._replicas.list_keys, page_token)
+            keys += page
+        return keys
+
+    def _with_retries(self, call: Call, send: Callable[..., T], *arguments: object) -> T:
+        retry = Retry(self._limits, call)
+        server = self._replicas.next_server()
+        while True:
+            try:
+                return send(Attempt(server, retry.time_left()), *arguments)
+            except CanopyError as error:
+                if not retry.wait_after(error.code):
+                    raise
+            server += 1

@@ -1,0 +1,1 @@
+"""Stock stubs, written by client/python/generate-stubs."""
