@@ -1,2 +1,20 @@
-add_library(canopy_gpu STATIC gpu_backend.cc)
-target_link_libraries(canopy_gpu PUBLIC canopy_engine)
+find_package(CUDAToolkit REQUIRED)
+
+# Compiles with the flags that the kernels need, whatever the build type.
+function(canopy_kernel_library name)
+  add_library(${name} STATIC ${ARGN})
+  target_compile_options(${name} PRIVATE --expt-relaxed-constexpr -Werror=all-warnings)
+  target_link_libraries(${name} PUBLIC CUDA::cudart_static)
+endfunction()
+
+canopy_kernel_library(canopy_kernels sha2_kernels.cu shake_kernels.cu transfer.cu)
+
+add_library(canopy_gpu STATIC
+  device.cc
+  gpu_backend.cc
+  launcher.cc
+  plan.cc
+  stream.cc
+)
+target_compile_options(canopy_gpu PRIVATE -O2)
+target_link_libraries(canopy_gpu PUBLIC canopy_engine PRIVATE canopy_kernels absl::inlined_vector)

@@ -1,11 +1,29 @@
 #include "gpu/gpu_backend.h"
 
+#include "gpu/cuda.h"
+#include "gpu/device.h"
+
 namespace canopy::gpu {
 
-absl::StatusOr<int> CountDevices() { return absl::UnimplementedError("this build has no kernels"); }
+absl::StatusOr<int> CountDevices() {
+  int driver = 0;
+  CUDA_RETURN_IF_ERROR(cudaDriverGetVersion, &driver);
+  if (driver == 0) return absl::FailedPreconditionError("no NVIDIA driver is installed");
+  int count = 0;
+  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
+    return absl::FailedPreconditionError(cudaGetErrorString(error));
+  }
+  return count;
+}
 
-absl::StatusOr<std::unique_ptr<engine::Backend>> CreateBackend(const Options& /*options*/) {
-  return CountDevices().status();
+absl::StatusOr<std::unique_ptr<engine::Backend>> CreateBackend(const Options& options) {
+  ABSL_ASSIGN_OR_RETURN(const int count, CountDevices());
+  if (options.device < 0 || options.device >= count) {
+    return absl::NotFoundError(absl::StrCat("there is no GPU ", options.device,
+                                            ": this machine's are numbered 0 to ", count - 1));
+  }
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Device> device, Device::Open(options.device));
+  return device;
 }
 
 }  // namespace canopy::gpu

@@ -38,6 +38,8 @@ struct Shape {
   constexpr uint32_t path_node(uint32_t j) const { return wots_node(j) + len(); }
   constexpr uint32_t signature_nodes() const { return wots_node(d); }
   constexpr size_t signature_bytes() const { return size_t{signature_nodes()} * n; }
+
+  bool operator==(const Shape&) const = default;
 };
 
 struct ParameterSet : Shape {

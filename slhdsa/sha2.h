@@ -78,7 +78,7 @@ SLH_HD W Sigma(const Lanes& lanes, const W& x) {
          x >> kShift;
 }
 
-// A compiler can fold and hoist a plain sum. Only the others are the Lanes' to place.
+// A compiler can fold and hoist a plain sum, so the Lanes get only those of two varying terms.
 template <bool kVaries, typename Lanes, typename W>
 SLH_HD W Add(const Lanes& lanes, const W& x, const W& y) {
   if constexpr (kVaries) {
@@ -91,20 +91,15 @@ SLH_HD W Add(const Lanes& lanes, const W& x, const W& y) {
 // Word kT of the message schedule. Its steady terms are summed first, so that their sum is steady.
 template <typename Sha, uint32_t kVarying, uint32_t kT, typename Lanes, typename W>
 SLH_HD W Schedule(const Lanes& lanes, const std::array<W, Sha::kRounds>& w) {
-  const std::array<W, 4> terms = {w[kT - 16], w[kT - 7], Sigma<Sha::kSigma0>(lanes, w[kT - 15]),
-                                  Sigma<Sha::kSigma1>(lanes, w[kT - 2])};
-  constexpr uint32_t kTerms = uint32_t{ScheduleVaries(kVarying, kT - 16)} |
-                              uint32_t{ScheduleVaries(kVarying, kT - 7)} << 1 |
-                              uint32_t{ScheduleVaries(kVarying, kT - 15)} << 2 |
-                              uint32_t{ScheduleVaries(kVarying, kT - 2)} << 3;
-  W sum{};
-  Unroll<4>([&](auto i) SLH_INLINE {
-    if constexpr ((kTerms >> i & 1) == 0) sum += terms[i];
-  });
-  Unroll<4>([&](auto i) SLH_INLINE {
-    constexpr bool kSumIsZero = kTerms == 15 && i == 0;
-    if constexpr ((kTerms >> i & 1) != 0) sum = Add<!kSumIsZero>(lanes, terms[i], sum);
-  });
+  constexpr bool kA = ScheduleVaries(kVarying, kT - 16), kB = ScheduleVaries(kVarying, kT - 7);
+  constexpr bool kC = ScheduleVaries(kVarying, kT - 15), kD = ScheduleVaries(kVarying, kT - 2);
+  const W a = w[kT - 16], b = w[kT - 7];
+  const W c = Sigma<Sha::kSigma0>(lanes, w[kT - 15]), d = Sigma<Sha::kSigma1>(lanes, w[kT - 2]);
+  W sum = (kA ? W{} : a) + (kB ? W{} : b) + (kC ? W{} : c) + (kD ? W{} : d);
+  if constexpr (kA) sum += a;
+  if constexpr (kB) sum = Add<kA>(lanes, sum, b);
+  if constexpr (kC) sum = Add<kA || kB>(lanes, sum, c);
+  if constexpr (kD) sum = Add<kA || kB || kC>(lanes, sum, d);
   return sum;
 }
 
@@ -135,7 +130,7 @@ SLH_HD void Compress(const Lanes& lanes, std::array<W, 8>& state, const std::arr
     const W e = s[(kA + 4) % 8], f = s[(kA + 5) % 8], g = s[(kA + 6) % 8];
     W &d = s[(kA + 3) % 8], &h = s[(kA + 7) % 8];
     // The constant's sum is a plain one: see gpu/lanes.cuh.
-    W t = Add<kLive>(lanes, h, w[kT] + kConstant);
+    W t = Add<(kLive && ScheduleVaries(kVarying, kT))>(lanes, h, w[kT] + kConstant);
     t = Add<kLive>(lanes, t, ((f ^ g) & e) ^ g);
     t = Add<kLive>(lanes, t, Sum<Sha::kSum1>(lanes, e));
     d = Add<kLive>(lanes, d, t);

@@ -1,0 +1,115 @@
+#include "gpu/device.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/work_model.h"
+#include "gpu/kernels.h"
+#include "gpu/stream.h"
+
+namespace canopy::gpu {
+namespace {
+
+// Hashes in one clock cycle of one SM, as measured on an H100. Every card since sm_75 has the same
+// 64 integer lanes in an SM.
+constexpr engine::HashRates kHashesPerCycle = {.sha256 = 0.062, .sha512 = 0.018, .keccak = 0.018};
+
+// An SM can change its split between shared memory and L1 only while it is idle. So all kernels ask
+// for the same one, and their blocks can run side by side.
+constexpr int kSharedMemoryPercent = 40;
+
+// This also loads each kernel, which would otherwise stall the first batch that uses it.
+absl::Status PrepareKernels() {
+  const auto prepare = [](Kernel kernel) {
+    return CudaStatus(cudaFuncSetAttribute(reinterpret_cast<void*>(kernel),
+                                           cudaFuncAttributePreferredSharedMemoryCarveout,
+                                           kSharedMemoryPercent),
+                      "cudaFuncSetAttribute");
+  };
+  ABSL_RETURN_IF_ERROR(prepare(UploadKernel()));
+  ABSL_RETURN_IF_ERROR(prepare(ReleaseKernel()));
+  for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) {
+    const Kernels k = KernelsFor(set);
+    for (const Kernel kernel :
+         {k.tree_chains[0], k.tree_chains[1], k.fors_leaves[0], k.fors_leaves[1], k.wots_sign[0],
+          k.wots_sign[1], k.tree_leaves, k.reduce_trees, k.fors_key, k.verify}) {
+      ABSL_RETURN_IF_ERROR(prepare(kernel));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// From the stream-ordered allocator, as cudaFree would wait for every running batch.
+class PooledMemory final : public engine::Memory {
+ public:
+  PooledMemory(const Device& device, cudaStream_t stream, void* address)
+      : device_(device), stream_(stream), address_(address) {}
+  PooledMemory(const PooledMemory&) = delete;
+  PooledMemory& operator=(const PooledMemory&) = delete;
+  // The pool gives memory back to the system when its stream is synchronised.
+  ~PooledMemory() override {
+    if (device_.Select().ok() && cudaFreeAsync(address_, stream_) == cudaSuccess) {
+      static_cast<void>(cudaStreamSynchronize(stream_));
+    }
+  }
+
+  uint64_t address() const override { return reinterpret_cast<uint64_t>(address_); }
+
+ private:
+  const Device& device_;
+  cudaStream_t stream_;
+  void* address_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Device>> Device::Open(int ordinal, LauncherFactory launchers) {
+  std::unique_ptr<Device> device(new Device(ordinal, std::move(launchers)));
+  ABSL_RETURN_IF_ERROR(device->Select());
+  CUDA_RETURN_IF_ERROR(cudaGetDeviceProperties, &device->properties_, ordinal);
+  CUDA_RETURN_IF_ERROR(cudaDeviceGetAttribute, &device->kilohertz_, cudaDevAttrClockRate, ordinal);
+  ABSL_RETURN_IF_ERROR(PrepareKernels());
+  ABSL_ASSIGN_OR_RETURN(device->allocator_, CreateStream());
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  CUDA_RETURN_IF_ERROR(cudaMemGetInfo, &free_bytes, &total_bytes);
+  device->info_ = {.kind = "gpu",
+                   .description = device->properties_.name,
+                   .sign_streams = 4,
+                   .verify_streams = 10,
+                   .urgent_streams = 2,
+                   .cache_bytes_per_key = size_t{4} << 30,
+                   .cache_bytes = free_bytes / 2};
+  return device;
+}
+
+uint32_t Device::Capacity(engine::Operation operation, const slhdsa::ParameterSet& set) const {
+  return gpu::Capacity(SizeStreams(multiprocessors()), operation, set);
+}
+
+engine::Cost Device::EstimateCost(engine::Operation operation,
+                                  const slhdsa::ParameterSet& set) const {
+  const engine::WorkModel cycles(set, kHashesPerCycle);
+  const double hertz = 1e3 * kilohertz_;
+  // A lone warp has a quarter of an SM, and a thread's hashes follow one another.
+  const double layer = slhdsa::kW * cycles.Hash(1) + cycles.Hash(set.len()) + set.hp * cycles.Hash(2);
+  const double in_series = (operation == engine::Operation::kVerify ? set.d : 1.5) * layer;
+  constexpr absl::Duration kLaunch = absl::Microseconds(30);
+  return {.latency = kLaunch + absl::Seconds(in_series * 4 * kWarp * 1.2 / hertz),
+          .per_item = absl::Seconds(cycles.Item(operation) / (hertz * multiprocessors()))};
+}
+
+absl::StatusOr<std::unique_ptr<engine::Stream>> Device::OpenStream(engine::Priority priority) {
+  return gpu::OpenStream(*this, priority);
+}
+
+absl::StatusOr<std::unique_ptr<engine::Memory>> Device::Allocate(size_t bytes) {
+  ABSL_RETURN_IF_ERROR(Select());
+  void* address = nullptr;
+  CUDA_RETURN_IF_ERROR(cudaMallocAsync, &address, bytes, allocator_.get());
+  auto memory = std::make_unique<PooledMemory>(*this, allocator_.get(), address);
+  CUDA_RETURN_IF_ERROR(cudaStreamSynchronize, allocator_.get());
+  return memory;
+}
+
+}  // namespace canopy::gpu

@@ -1,0 +1,56 @@
+// One CUDA device as an engine::Backend. Only gpu/ and its tests use this header; others call
+// CreateBackend in gpu_backend.h.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "engine/backend.h"
+#include "gpu/cuda.h"
+#include "gpu/launcher.h"
+#include "gpu/plan.h"
+#include "gpu/policy.h"
+
+namespace canopy::gpu {
+
+class Device final : public engine::Backend {
+ public:
+  static absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal,
+                                                      LauncherFactory launchers = MakeGraphLauncher);
+
+  const engine::BackendInfo& info() const override { return info_; }
+  uint32_t Capacity(engine::Operation operation, const slhdsa::ParameterSet& set) const override;
+  engine::Cost EstimateCost(engine::Operation operation,
+                            const slhdsa::ParameterSet& set) const override;
+  absl::StatusOr<std::unique_ptr<engine::Stream>> OpenStream(engine::Priority priority) override;
+  absl::StatusOr<std::unique_ptr<engine::Memory>> Allocate(size_t bytes) override;
+
+  // Makes this the calling thread's device.
+  absl::Status Select() const { return CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"); }
+  const cudaDeviceProp& properties() const { return properties_; }
+  uint32_t multiprocessors() const { return properties_.multiProcessorCount; }
+  const LauncherFactory& launchers() const { return launchers_; }
+
+  const Policy& policy(const slhdsa::ParameterSet& set) const { return policies_[set.index()]; }
+  // No batch of this set may be running.
+  void set_policy(const slhdsa::ParameterSet& set, const Policy& policy) {
+    policies_[set.index()] = policy;
+  }
+
+ private:
+  Device(int ordinal, LauncherFactory launchers)
+      : ordinal_(ordinal), launchers_(std::move(launchers)) {}
+
+  int ordinal_;
+  LauncherFactory launchers_;
+  cudaDeviceProp properties_{};
+  int kilohertz_ = 0;
+  engine::BackendInfo info_;
+  std::array<Policy, slhdsa::kParameterSets.size()> policies_;
+  CudaStream allocator_;
+};
+
+}  // namespace canopy::gpu

@@ -1,0 +1,36 @@
+// The compiled kernels, as the host names them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "gpu/work.h"
+#include "slhdsa/parameter_set.h"
+
+namespace canopy::gpu {
+
+using Kernel = void (*)(Work);
+
+inline constexpr uint32_t kMaxReleaseBlock = 1024;
+
+// Those of one hash family and node size. A pair is indexed by Hashing.
+struct Kernels {
+  std::array<Kernel, 2> tree_chains;
+  std::array<Kernel, 2> fors_leaves;
+  std::array<Kernel, 2> wots_sign;
+  Kernel tree_leaves;
+  Kernel reduce_trees;
+  Kernel fors_key;
+  Kernel verify;
+};
+
+Kernels Sha2Kernels(uint32_t n);
+Kernels ShakeKernels(uint32_t n);
+Kernel UploadKernel();
+Kernel ReleaseKernel();
+
+inline Kernels KernelsFor(const slhdsa::ParameterSet& set) {
+  return set.family == slhdsa::HashFamily::kSha2 ? Sha2Kernels(set.n) : ShakeKernels(set.n);
+}
+
+}  // namespace canopy::gpu

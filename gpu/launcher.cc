@@ -1,0 +1,95 @@
+#include "gpu/launcher.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace canopy::gpu {
+namespace {
+
+// The parameters point at `argument`, which must outlive them.
+cudaKernelNodeParams NodeParameters(const Launch& launch, void*& argument) {
+  argument = const_cast<Work*>(&launch.work);
+  return {.func = reinterpret_cast<void*>(launch.kernel),
+          .gridDim = dim3(launch.blocks, launch.rows),
+          .blockDim = dim3(launch.threads),
+          .kernelParams = &argument};
+}
+
+// Urgent batches go before all others. Within a class, a batch's many short stages go before the
+// two long ones of later batches, or each would wait behind those.
+absl::StatusOr<int> KernelPriority(Stage stage, engine::Priority priority) {
+  int least = 0;
+  int greatest = 0;  // The lower number.
+  CUDA_RETURN_IF_ERROR(cudaDeviceGetStreamPriorityRange, &least, &greatest);
+  const bool is_long = stage == Stage::kTreeChains || stage == Stage::kForsLeaves || stage == Stage::kVerify;
+  const int rank = (priority == engine::Priority::kUrgent ? 2 : 0) + (is_long ? 0 : 1);
+  return std::max(greatest, least - rank);
+}
+
+class GraphLauncher final : public Launcher {
+ public:
+  absl::Status Instantiate(const Plan& plan, engine::Priority priority) {
+    cudaGraph_t graph = nullptr;
+    CUDA_RETURN_IF_ERROR(cudaGraphCreate, &graph, 0);
+    graph_.reset(graph);
+    cudaGraphNode_t tree_branch = nullptr;
+    for (const Launch& launch : plan) {
+      std::vector<cudaGraphNode_t> after;
+      if (!nodes_.empty()) {
+        after.push_back(launch.stage == Stage::kForsLeaves ? nodes_.front() : nodes_.back());
+      }
+      if (launch.stage == Stage::kWots) after.push_back(tree_branch);
+      void* argument = nullptr;
+      const cudaKernelNodeParams parameters = NodeParameters(launch, argument);
+      cudaGraphNode_t& node = nodes_.emplace_back();
+      CUDA_RETURN_IF_ERROR(cudaGraphAddKernelNode, &node, graph, after.data(), after.size(),
+                           &parameters);
+      cudaKernelNodeAttrValue value{};
+      ABSL_ASSIGN_OR_RETURN(value.priority, KernelPriority(launch.stage, priority));
+      CUDA_RETURN_IF_ERROR(cudaGraphKernelNodeSetAttribute, node, cudaLaunchAttributePriority, &value);
+      if (launch.stage == Stage::kTreeNodes) tree_branch = node;
+    }
+    cudaGraphExec_t instance = nullptr;
+    CUDA_RETURN_IF_ERROR(cudaGraphInstantiateWithFlags, &instance, graph,
+                         cudaGraphInstantiateFlagUseNodePriority);
+    instance_.reset(instance);
+    current_ = plan;
+    return absl::OkStatus();
+  }
+
+  absl::Status Submit(const Plan& plan, cudaStream_t stream) override {
+    for (size_t i = 0; i < plan.size(); ++i) {
+      if (plan[i] == current_[i]) continue;
+      void* argument = nullptr;
+      const cudaKernelNodeParams parameters = NodeParameters(plan[i], argument);
+      CUDA_RETURN_IF_ERROR(cudaGraphExecKernelNodeSetParams, instance_.get(), nodes_[i], &parameters);
+      current_[i] = plan[i];
+    }
+    return CudaStatus(cudaGraphLaunch(instance_.get(), stream), "cudaGraphLaunch");
+  }
+
+ private:
+  Graph graph_;  // An update names a node of the graph, so that must stay.
+  GraphExec instance_;
+  std::vector<cudaGraphNode_t> nodes_;
+  Plan current_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Launcher>> MakeGraphLauncher(const Plan& first,
+                                                            engine::Priority priority) {
+  auto launcher = std::make_unique<GraphLauncher>();
+  ABSL_RETURN_IF_ERROR(launcher->Instantiate(first, priority));
+  return launcher;
+}
+
+absl::Status LaunchAlone(const Launch& launch, cudaStream_t stream) {
+  void* argument = nullptr;
+  const cudaKernelNodeParams kernel = NodeParameters(launch, argument);
+  return CudaStatus(
+      cudaLaunchKernel(kernel.func, kernel.gridDim, kernel.blockDim, kernel.kernelParams, 0, stream),
+      "cudaLaunchKernel");
+}
+
+}  // namespace canopy::gpu

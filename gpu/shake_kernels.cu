@@ -1,0 +1,35 @@
+// The kernels of the SHAKE sets.
+#include "gpu/fors_sign.cuh"
+#include "gpu/kernels.h"
+#include "gpu/tree_sign.cuh"
+#include "gpu/verify.cuh"
+#include "gpu/wots_sign.cuh"
+#include "slhdsa/hash.h"
+
+namespace canopy::gpu {
+namespace {
+
+// Slicing needs whole warps in step, so only the two kernels that do most of the work have it.
+template <uint32_t kN>
+Kernels Instantiate() {
+  using Native = slhdsa::ShakeHash<kN, NativeLanes>;
+  using Sliced = slhdsa::ShakeHash<kN, SlicedLanes>;
+  constexpr int kRegisters = 128;
+  constexpr int kSubtree = 168;
+  return {.tree_chains = {TreeChains<Native, kRegisters>, TreeChains<Sliced, kRegisters>},
+          .fors_leaves = {ForsLeaves<Native, kSubtree>, ForsLeaves<Sliced, kSubtree>},
+          .wots_sign = {WotsSign<Native, kRegisters>, WotsSign<Native, kRegisters>},
+          .tree_leaves = TreeLeaves<Native, kRegisters>,
+          .reduce_trees = ReduceTrees<Native, kRegisters>,
+          .fors_key = ForsKey<Native, kRegisters>,
+          .verify = Verify<Native, kRegisters>};
+}
+
+}  // namespace
+
+Kernels ShakeKernels(uint32_t n) {
+  if (n == 16) return Instantiate<16>();
+  return n == 24 ? Instantiate<24>() : Instantiate<32>();
+}
+
+}  // namespace canopy::gpu
