@@ -21,6 +21,26 @@ target_link_libraries(canopy_client_flags
   PUBLIC canopy_client absl::str_format absl::synchronization
   PRIVATE canopy_common CLI11::CLI11)
 
+add_executable(canopy
+  cli/file_run.cc
+  cli/inputs.cc
+  cli/keys.cc
+  cli/main.cc
+  cli/offline.cc
+  cli/output.cc
+  cli/payloads.cc
+  cli/service.cc
+  cli/sign.cc
+  cli/signature_files.cc
+  cli/verify.cc
+)
+target_link_libraries(canopy PRIVATE canopy_client_flags canopy_common canopy_cpu CLI11::CLI11
+  nlohmann_json::nlohmann_json absl::log_globals absl::log_initialize)
+set_source_files_properties(cli/main.cc PROPERTIES
+  COMPILE_DEFINITIONS "CANOPY_VERSION=\"${PROJECT_VERSION}\"")
+# Options and JSON are slow to optimise, and run too seldom to gain from it.
+set_source_files_properties(connection_flags.cc cli/main.cc PROPERTIES COMPILE_OPTIONS -O0)
+
 # The CMake package: find_package(Canopy) gives Canopy::client.
 include(CMakePackageConfigHelpers)
 set_target_properties(canopy_client PROPERTIES EXPORT_NAME client)

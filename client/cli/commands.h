@@ -1,0 +1,51 @@
+// The subcommands of `canopy`, apart from the parsing of their options.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cli/service.h"
+
+namespace canopy::cli {
+
+enum class ExitCode : uint8_t { kSuccess = 0, kBadSignature = 1, kError = 2 };
+
+struct KeyFlags {
+  std::string key = "default";
+  uint32_t version = 0;
+};
+
+// What sign and verify share.
+struct FileFlags : KeyFlags {
+  std::vector<std::string> paths;
+  std::string signature;  // In place of FILE.sig; "-" is standard output or input.
+  std::string context;
+  bool prehash = false;
+  std::string hash;  // Implies `prehash`.
+  bool json = false;
+  bool quiet = false;
+};
+
+struct SignFlags : FileFlags {
+  bool deterministic = false;
+  bool force = false;
+};
+
+struct VerifyFlags : FileFlags {
+  std::string public_key;
+};
+
+struct PubkeyFlags : KeyFlags {
+  std::string format = "pem";
+  bool json = false;
+};
+
+// Each prints its own results. An error is one that ended the whole command, and is not printed.
+absl::StatusOr<ExitCode> Sign(const ServiceFlags& service_flags, const SignFlags& flags);
+absl::StatusOr<ExitCode> Verify(const ServiceFlags& service_flags, const VerifyFlags& flags);
+absl::StatusOr<ExitCode> Pubkey(const ServiceFlags& service_flags, const PubkeyFlags& flags);
+absl::StatusOr<ExitCode> Keys(const ServiceFlags& service_flags, bool json);
+
+}  // namespace canopy::cli

@@ -1,0 +1,72 @@
+#include "client/cli/service.h"
+
+#include <algorithm>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/channel.h"
+#include "client/cli/output.h"
+
+namespace canopy::cli {
+
+absl::StatusOr<Service> Service::Connect(const ServiceFlags& flags) {
+  client::Options options = {.timeout = absl::Seconds(flags.timeout_seconds),
+                             .retry_for = absl::Seconds(flags.retry_seconds)};
+  ABSL_ASSIGN_OR_RETURN(options.connection, flags.connection.Resolve());
+  const client::Connection& connection = options.connection;
+  Service service;
+  ABSL_ASSIGN_OR_RETURN(service.client_, client::Client::Create(options));
+  service.servers_ = absl::StrJoin(connection.servers, ", ");
+  service.local_ = std::ranges::all_of(connection.servers, client::IsLoopback);
+  service.has_credentials_ = !connection.token.empty() || !connection.certificate_pem.empty();
+  return service;
+}
+
+absl::Status Service::Explain(const absl::Status& status) const {
+  if (status.ok()) return status;
+  const std::string advice = Advice(status);
+  return {status.code(), absl::StrCat(servers_, ": ", Printable(status.message()),
+                                      advice.empty() ? "" : "\n", advice)};
+}
+
+std::string Service::Advice(const absl::Status& status) const {
+  constexpr std::string_view kHowToAuthenticate =
+      "Give the server's data folder with --data, or a token with --token-file or CANOPY_TOKEN.";
+  // gRPC tells its own failures apart only in words.
+  const auto mentions = [&](std::string_view words) {
+    return absl::StrContainsIgnoreCase(status.message(), words);
+  };
+  switch (status.code()) {
+    case absl::StatusCode::kUnavailable:
+      if (mentions("refused") || mentions("resolving") || mentions("lookup")) {
+        return local_ ? "No server is there. Start one with `canopyd serve`, or give --server."
+                      : "No server is there. Check --server.";
+      }
+      if (mentions("handshake") || mentions("hostname") || mentions("peer name")) {
+        return "TLS failed. Check --ca and --server-name, and that the server uses TLS.";
+      }
+      if (mentions("failed to connect")) {
+        return "If the server uses TLS, give --ca or --tls; if it has --client-ca, check --cert.";
+      }
+      [[fallthrough]];
+    case absl::StatusCode::kResourceExhausted:
+      return "The server is busy or stopping. Try again, or raise --retry-for.";
+    case absl::StatusCode::kDeadlineExceeded:
+      return "The server did not answer in time. Try again, or raise --timeout.";
+    case absl::StatusCode::kUnauthenticated:
+      return absl::StrCat(has_credentials_ ? "The server refused the token or certificate. "
+                                           : "No token was sent. ",
+                          kHowToAuthenticate);
+    case absl::StatusCode::kNotFound:
+    case absl::StatusCode::kPermissionDenied:
+      return "`canopy keys` lists the keys that you may use; choose with --key and --version.";
+    case absl::StatusCode::kUnimplemented:
+      return "That is not a Canopy server. Check --server.";
+    default:
+      return "";
+  }
+}
+
+}  // namespace canopy::cli

@@ -1,0 +1,43 @@
+// The server as the command line sees it: a client, and errors that say what to do next.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "client/client.h"
+#include "client/connection_flags.h"
+
+namespace canopy::cli {
+
+struct ServiceFlags {
+  client::ConnectionFlags connection;
+  double timeout_seconds = absl::ToDoubleSeconds(client::Options().timeout);
+  // Shorter than the library's, as a person may be waiting to hear that there is no server.
+  double retry_seconds = 2;
+};
+
+// Whether this error, given for one file, would be the same for every other.
+inline bool EndsCommand(const absl::Status& status) {
+  return !status.ok() && !absl::IsInvalidArgument(status);
+}
+
+class Service {
+ public:
+  static absl::StatusOr<Service> Connect(const ServiceFlags& flags);
+
+  client::Client& client() const { return *client_; }
+  // An error of client(), reworded for a person at a terminal.
+  absl::Status Explain(const absl::Status& status) const;
+
+ private:
+  Service() = default;
+  std::string Advice(const absl::Status& status) const;
+
+  std::unique_ptr<client::Client> client_;
+  std::string servers_;
+  bool local_ = false;
+  bool has_credentials_ = false;
+};
+
+}  // namespace canopy::cli

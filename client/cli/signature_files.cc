@@ -1,0 +1,85 @@
+#include "client/cli/signature_files.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <csignal>
+#include <set>
+#include <thread>
+
+#include "absl/base/const_init.h"
+#include "absl/status/status_macros.h"
+#include "absl/synchronization/mutex.h"
+#include "common/files.h"
+#include "slhdsa/parameter_set.h"
+
+namespace canopy::cli {
+namespace {
+
+// Shared by those who write; taken for good by whoever ends the process.
+constinit absl::Mutex writing(absl::kConstInit);
+
+void EndBetweenWrites(sigset_t signals) {
+  int signal = 0;
+  if (sigwait(&signals, &signal) != 0) return;
+  const absl::WriterMutexLock lock(writing);
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  (void)std::raise(signal);
+}
+
+bool CouldBeSignature(uint64_t size) {
+  return size == 0 || std::ranges::any_of(slhdsa::kParameterSets, [size](const auto& set) {
+           return set.signature_bytes() == size;
+         });
+}
+
+}  // namespace
+
+absl::Status CheckDestinations(std::span<const Input> inputs, bool force) {
+  std::set<decltype(FileInfo::identity)> identities;
+  for (const Input& input : inputs) identities.insert(input.info.identity);
+  for (const Input& input : inputs) {
+    if (input.signature_path == kStandardStream) continue;
+    const std::optional<FileInfo> existing = Inspect(input.signature_path);
+    if (!existing) continue;
+    const auto refuse = [&](std::string_view why) {
+      return common::InFile(input.signature_path, absl::AlreadyExistsError(why));
+    };
+    if (identities.contains(existing->identity)) {
+      return refuse(
+          "a signature would overwrite this input. Leave it out, name its folder, or choose "
+          "another --output.");
+    }
+    if (!existing->regular) return refuse("not a regular file. For standard output, give -o -.");
+    if (!force && !CouldBeSignature(existing->size)) {
+      return refuse("exists, and is not an SLH-DSA signature. Move it away, or give --force.");
+    }
+  }
+  return absl::OkStatus();
+}
+
+SignatureWriter::SignatureWriter() {
+  const mode_t mask = umask(0);
+  umask(mask);
+  mode_ = 0666 & ~mask;
+
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction inherited{};
+    sigaction(signal, nullptr, &inherited);
+    if (inherited.sa_handler != SIG_IGN) sigaddset(&signals, signal);
+  }
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::thread(EndBetweenWrites, signals).detach();
+  (void)std::signal(SIGXFSZ, SIG_IGN);  // Past the file size limit, fail as on a full disk.
+}
+
+absl::Status SignatureWriter::Write(const std::string& path, std::string_view signature) const {
+  const absl::ReaderMutexLock lock(writing);
+  // Waiting for the disk would cost far more than signing, and a signature can be made again.
+  return common::WriteFile(path, slhdsa::AsBytes(signature),
+                           {.replace = true, .mode = mode_, .sync = false, .sync_folder = false});
+}
+
+}  // namespace canopy::cli
