@@ -1,31 +1,24 @@
 #include "loadtest/load_signatures.h"
 
-#include <openssl/evp.h>
-
-#include <algorithm>
 #include <map>
-#include <memory>
 #include <set>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "loadtest/openssl_key.h"
 #include "slhdsa/keys.h"
 
 namespace canopy::loadtest {
 namespace {
 
-bool OpenSslAccepts(const client::PublicKey& key, slhdsa::Bytes message, slhdsa::Bytes signature) {
-  const slhdsa::Bytes raw = slhdsa::AsBytes(key.raw);
-  const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> pkey(
-      EVP_PKEY_new_raw_public_key_ex(nullptr, key.parameter_set.c_str(), nullptr, raw.data(),
-                                     raw.size()),
-      EVP_PKEY_free);
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(),
-                                                                        EVP_MD_CTX_free);
-  return pkey && context &&
-         EVP_DigestVerifyInit(context.get(), nullptr, nullptr, nullptr, pkey.get()) == 1 &&
-         EVP_DigestVerify(context.get(), signature.data(), signature.size(), message.data(),
-                          message.size()) == 1;
+using slhdsa::AsBytes;
+
+absl::StatusOr<OpenSslKey> FetchKey(client::Client& client, const Sample& sample) {
+  ABSL_ASSIGN_OR_RETURN(const client::PublicKey reply,
+                        client.GetPublicKey(sample.key, sample.version));
+  ABSL_ASSIGN_OR_RETURN(const auto* set, slhdsa::FindParameterSet(reply.parameter_set));
+  ABSL_ASSIGN_OR_RETURN(const auto key, slhdsa::PublicKey::FromRaw(*set, AsBytes(reply.raw)));
+  return OpenSslKey::From(key);
 }
 
 }  // namespace
@@ -56,17 +49,16 @@ absl::StatusOr<std::vector<Sample>> SignForVerifying(client::Client& client,
 
 absl::StatusOr<uint64_t> CountWrong(client::Client& client, const Messages& messages,
                                     std::span<const Sample> samples) {
-  std::map<std::pair<std::string, uint32_t>, client::PublicKey> keys;
+  std::map<std::pair<std::string, uint32_t>, OpenSslKey> keys;
   uint64_t wrong = 0;
   for (const Sample& sample : samples) {
-    const auto [key, is_new] = keys.try_emplace({sample.key, sample.version});
-    if (is_new) {
-      ABSL_ASSIGN_OR_RETURN(key->second, client.GetPublicKey(sample.key, sample.version));
+    const std::pair id(sample.key, sample.version);
+    if (!keys.contains(id)) {
+      ABSL_ASSIGN_OR_RETURN(OpenSslKey key, FetchKey(client, sample));
+      keys.emplace(id, std::move(key));
     }
     const std::string message = messages.Get(sample.message);
-    if (!OpenSslAccepts(key->second, slhdsa::AsBytes(message), slhdsa::AsBytes(sample.signature))) {
-      ++wrong;
-    }
+    if (!keys.at(id).Verify({AsBytes(message)}, AsBytes(sample.signature))) ++wrong;
   }
   return wrong;
 }
