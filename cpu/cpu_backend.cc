@@ -160,13 +160,13 @@ class CpuBackend final : public engine::Backend {
   ThreadPool pool_;
 };
 
+}  // namespace
+
 int UsableCores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
   return kMaxThreads;  // It fails only if there are more cores than the set has room for.
 }
-
-}  // namespace
 
 std::unique_ptr<engine::Backend> CreateBackendOn(InstructionSet instructions, int threads) {
   return std::make_unique<CpuBackend>(std::move(instructions),

@@ -13,9 +13,12 @@ namespace canopy::cpu {
 enum class Simd : uint8_t { kBaseline, kAvx2, kAvx512 };
 
 struct Options {
-  int threads = 0;           // 0: one for each core that the process may use.
+  int threads = 0;           // 0: UsableCores().
   std::optional<Simd> simd;  // The default is the widest that this processor has.
 };
+
+// The cores that this process may run on.
+int UsableCores();
 
 // FAILED_PRECONDITION if the processor lacks the chosen instructions.
 absl::StatusOr<std::unique_ptr<engine::Backend>> CreateBackend(const Options& options = {});

@@ -1,6 +1,7 @@
 #include "engine/engine.h"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <stop_token>
@@ -17,6 +18,11 @@ namespace canopy::engine {
 namespace {
 
 constexpr absl::Duration kBatchDuration = absl::Milliseconds(4);
+
+absl::Status CheckPasses(uint32_t passes) {
+  if (passes >= 1 && passes <= kMaxPasses) return absl::OkStatus();
+  return absl::InvalidArgumentError("passes must be 1 or 2");
+}
 
 // Probes the backend after each interval in which no batch has finished.
 void ProbeWhileIdle(const std::stop_token& stop, Runner& runner, absl::Duration interval) {
@@ -37,15 +43,15 @@ void ProbeWhileIdle(const std::stop_token& stop, Runner& runner, absl::Duration 
 struct Engine::Impl {
   Impl(std::unique_ptr<Backend> owned, const Options& options)
       : backend(std::move(owned)),
-        options(options),
+        observer(options.observer),
+        passes(options.passes),
         runner(*backend, options.observer, options.batch_timeout) {}
 
-  Operations operations() {
-    return {runner, options.passes, cache ? &cache->index() : nullptr, options.observer};
-  }
+  Operations operations() { return {runner, passes, cache ? &cache->index() : nullptr, observer}; }
 
   std::unique_ptr<Backend> backend;
-  Options options;
+  Observer* observer;
+  std::atomic<uint32_t> passes;
   Runner runner;
   std::optional<CacheBuilder> cache;
   std::jthread prober;
@@ -53,9 +59,7 @@ struct Engine::Impl {
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Backend> backend,
                                                        const Options& options) {
-  if (options.passes < 1 || options.passes > kMaxPasses) {
-    return absl::InvalidArgumentError("passes must be 1 or 2");
-  }
+  ABSL_RETURN_IF_ERROR(CheckPasses(options.passes));
   auto impl = std::make_unique<Impl>(std::move(backend), options);
   ABSL_RETURN_IF_ERROR(impl->runner.Open());
   ABSL_RETURN_IF_ERROR(RunSelfTest(impl->runner));
@@ -88,7 +92,7 @@ Cost Engine::EstimateCost(Operation operation, const slhdsa::ParameterSet& set) 
   if (operation == Operation::kCache) {
     cost.per_item *= kMaxPasses;
   } else if (operation != Operation::kVerify) {
-    cost.per_item *= impl_->options.passes;
+    cost.per_item *= impl_->passes.load();
   }
   return cost;
 }
@@ -115,6 +119,12 @@ absl::StatusOr<std::vector<slhdsa::PrivateKey>> Engine::GenerateKeys(
 
 absl::StatusOr<std::vector<LoadedKey>> Engine::LoadKeys(std::vector<slhdsa::PrivateKey> keys) {
   return impl_->operations().LoadKeys(std::move(keys));
+}
+
+absl::Status Engine::SetPasses(uint32_t passes) {
+  ABSL_RETURN_IF_ERROR(CheckPasses(passes));
+  impl_->passes = passes;
+  return absl::OkStatus();
 }
 
 void Engine::Warm(const std::shared_ptr<const Key>& key) {

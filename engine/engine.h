@@ -67,6 +67,9 @@ class Engine {
   using LoadedKey = engine::LoadedKey;
   absl::StatusOr<std::vector<LoadedKey>> LoadKeys(std::vector<slhdsa::PrivateKey> keys);
 
+  // Changes Options::passes, so that a benchmark can time both over one cache.
+  absl::Status SetPasses(uint32_t passes);
+
   // Starts building a key's cache in the background, as its first signature would.
   void Warm(const std::shared_ptr<const Key>& key);
   // Returns once the cache has nothing left to build, for benchmarks and tests.

@@ -26,3 +26,15 @@ add_executable(canopy-load
 target_link_libraries(canopy-load PRIVATE
   canopy_client canopy_client_flags canopy_common canopy_load_core canopy_openssl_key canopy_proto
   CLI11::CLI11)
+
+add_executable(canopy-bench
+  bench_callers.cc
+  bench_main.cc
+  bench_reference.cc
+  bench_report.cc
+  bench_suite.cc
+  bench_timer.cc
+)
+target_link_libraries(canopy-bench PRIVATE
+  canopy_cpu canopy_gpu canopy_openssl_key
+  absl::algorithm_container absl::str_format CLI11::CLI11 nlohmann_json::nlohmann_json)
