@@ -62,7 +62,9 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(std::unique_ptr<Backend> 
   ABSL_RETURN_IF_ERROR(CheckPasses(options.passes));
   auto impl = std::make_unique<Impl>(std::move(backend), options);
   ABSL_RETURN_IF_ERROR(impl->runner.Open());
-  ABSL_RETURN_IF_ERROR(RunSelfTest(impl->runner));
+  if (options.self_test) {
+    ABSL_RETURN_IF_ERROR(RunSelfTest(impl->runner));
+  }
 
   const BackendInfo& info = impl->backend->info();
   const CacheBudget budget{options.cache_bytes_per_key.value_or(info.cache_bytes_per_key),

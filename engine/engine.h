@@ -26,6 +26,8 @@ struct Options {
   std::optional<size_t> cache_bytes_per_key;
   std::optional<size_t> cache_bytes;
   Observer* observer = nullptr;  // Borrowed.
+  // The known-answer test takes a fifth of a second on a CPU. Whoever signs must leave it on.
+  bool self_test = true;
   // A batch is hung once it is this late, after twenty times its estimated duration.
   absl::Duration batch_timeout = absl::Seconds(5);
   // How long the backend may be idle before it is probed.
@@ -40,7 +42,7 @@ struct Options {
 //   their outputs must not be used. An idle engine probes its backend, so health() stays true.
 class Engine {
  public:
-  // Runs the known-answer self-test first.
+  // Fails if the backend fails the self-test.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(std::unique_ptr<Backend> backend,
                                                         const Options& options = {});
   ~Engine();
