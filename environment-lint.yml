@@ -1,7 +1,6 @@
 # What `make lint` adds, in .toolchain/lint.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - clang-tools=22.1
   - clang-22=22.1

@@ -1,7 +1,6 @@
 # The programs that the end-to-end and deployment tests drive, in .toolchain/tools.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - bubblewrap=0.11
   - grpcurl=1.9

@@ -1,7 +1,6 @@
 # What `make` needs to build Canopy. It is installed into .toolchain/build, with no root.
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - cuda-version=13.0
   - cuda-nvcc=13.0

@@ -10,6 +10,7 @@ BUILD_ENV := $(call stamp,build,environment.yml)
 LINT_ENV := $(call stamp,lint,environment-lint.yml)
 TOOLS_ENV := $(call stamp,tools,environment-tools.yml)
 PYTHON_ENV := $(call stamp,python,tests/requirements.txt)
+installed = $(wildcard $(@D)/.installed-*)
 mark_installed = rm -f $(@D)/.installed-* && touch $@
 
 MICROMAMBA_URL ?= https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64
@@ -23,13 +24,15 @@ $(TOOLCHAIN)/micromamba:
 	echo '$(MICROMAMBA_SHA256)  $@.part' | sha256sum --check --quiet
 	chmod +x $@.part && mv $@.part $@
 
+# A folder with no stamp is what an interrupted installation left.
 $(BUILD_ENV): FILE := environment.yml
 $(LINT_ENV): FILE := environment-lint.yml
 $(TOOLS_ENV): FILE := environment-tools.yml
 $(BUILD_ENV) $(LINT_ENV) $(TOOLS_ENV): | $(CONDA_PROGRAM)
 	@echo "Installing $(FILE) into $(@D)"
+	@$(if $(installed),,rm -rf $(@D))
 	@CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true $(CONDA_PROGRAM) env \
-	  $(if $(wildcard $(@D)/.installed-*),update,create) --quiet --prefix $(@D) --file $(FILE)
+	  $(if $(installed),update,create) --quiet --prefix $(@D) --file $(FILE)
 	@$(mark_installed)
 
 $(PYTHON_ENV): | $(BUILD_ENV)
