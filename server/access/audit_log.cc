@@ -122,9 +122,11 @@ class ThreadedAuditLog final : public AuditLog {
   void Write(const AuditRecord& record, Done done) override {
     const absl::Time now = absl::Now();
     const std::string line = Format(record, now);
+    // A flood of refusals, for which nobody waits, must leave room for the lines of real calls.
+    const size_t limit = done ? options_.max_queued_bytes : options_.max_queued_bytes / 2;
     {
       const absl::MutexLock lock(exchange_->mutex);
-      if (exchange_->lines.size() + line.size() <= options_.max_queued_bytes) {
+      if (exchange_->lines.size() + line.size() <= limit) {
         exchange_->lines += line;
         exchange_->waiters.push_back(
             {now + options_.timeout, exchange_->open_group, std::move(done)});

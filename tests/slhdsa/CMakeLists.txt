@@ -1,1 +1,2 @@
 canopy_test(hash_test SOURCES hash_test.cc LIBRARIES canopy_slhdsa)
+canopy_test(key_file_test SOURCES key_file_test.cc LIBRARIES canopy_slhdsa)

@@ -1,0 +1,45 @@
+// For LD_PRELOAD. It counts the calls that change files, and at call number INTERRUPT_AT it kills
+// the process or, with INTERRUPT_WITH=full-disk, fails that call and all later ones with ENOSPC.
+#include <dlfcn.h>
+#include <sys/types.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+
+// The C library's headers are left out, as they would declare these functions a second time.
+extern "C" char* getenv(const char* name);
+extern "C" long strtol(const char* text, char** end, int base);
+extern "C" int raise(int signal);
+
+namespace {
+
+bool Interrupted() {
+  constexpr int kKill = 9;
+  static std::atomic<int> calls = 0;
+  if (++calls < strtol(getenv("INTERRUPT_AT"), nullptr, 10)) return false;
+  if (strcmp(getenv("INTERRUPT_WITH"), "full-disk") != 0) raise(kKill);
+  errno = ENOSPC;
+  return true;
+}
+
+template <typename Result, typename... Args>
+Result Forward(const char* name, Args... args) {
+  if (Interrupted()) return -1;
+  return reinterpret_cast<Result (*)(Args...)>(dlsym(RTLD_NEXT, name))(args...);
+}
+
+}  // namespace
+
+extern "C" {
+int mkdir(const char* path, mode_t mode) { return Forward<int>("mkdir", path, mode); }
+int mkostemp(char* path, int flags) { return Forward<int>("mkostemp", path, flags); }
+int fchmod(int fd, mode_t mode) { return Forward<int>("fchmod", fd, mode); }
+int fsync(int fd) { return Forward<int>("fsync", fd); }
+int link(const char* from, const char* to) { return Forward<int>("link", from, to); }
+int rename(const char* from, const char* to) { return Forward<int>("rename", from, to); }
+// Writes at most 100 bytes, so that a key can be left half written.
+ssize_t write(int fd, const void* data, size_t size) {
+  return Forward<ssize_t>("write", fd, data, size < 100 ? size : 100);
+}
+}
