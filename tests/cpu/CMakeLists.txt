@@ -1,1 +1,3 @@
 canopy_test(cpu_conformance_test SOURCES conformance_test.cc LIBRARIES canopy_conformance canopy_cpu)
+canopy_test(cpu_fault_test SOURCES fault_test.cc LIBRARIES canopy_fault_campaign canopy_cpu)
+canopy_test(cpu_test SOURCES schedule_test.cc wipe_test.cc LIBRARIES canopy_test_support canopy_cpu)

@@ -1,2 +1,3 @@
 canopy_test(hash_test SOURCES hash_test.cc LIBRARIES canopy_slhdsa)
 canopy_test(key_file_test SOURCES key_file_test.cc LIBRARIES canopy_slhdsa)
+canopy_test(message_test SOURCES message_test.cc LIBRARIES canopy_slhdsa)

@@ -14,3 +14,6 @@ add_library(canopy_conformance OBJECT
 target_link_libraries(canopy_conformance
   PUBLIC canopy_test_support GTest::gmock
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+add_library(canopy_fault_campaign STATIC fault_campaign.cc)
+target_link_libraries(canopy_fault_campaign PUBLIC canopy_test_support GTest::gtest absl::str_format)

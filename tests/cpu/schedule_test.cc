@@ -1,0 +1,128 @@
+// Which lane and thread does what.
+#include <gmock/gmock.h>
+
+#include <atomic>
+#include <bit>
+#include <condition_variable>
+#include <future>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "absl/time/clock.h"
+#include "cpu/thread_pool.h"
+#include "tests/cpu/spy.h"
+#include "tests/support/signing.h"
+
+namespace canopy::test {
+namespace {
+
+using cpu::Kernel;
+using engine::Priority;
+
+class ScheduleTest : public testing::Test {
+ protected:
+  struct Run {
+    uint32_t lane;
+    const void* key;
+    const void* out;
+  };
+  using Hash = std::pair<Kernel, std::array<uint32_t, 7>>;  // With its address.
+
+  // The kernel items of one two-pass signature, with two layers cached.
+  void SetUp() override {
+    const auto spy = [&](const cpu::Kernels& kernels, const cpu::Call& call) {
+      kernels.run(call);
+      const std::scoped_lock lock(mutex_);
+      for (uint32_t i = 0; i < call.count; ++i) {
+        const cpu::Item& item = call.items[i];
+        runs_[{call.kernel, std::bit_cast<std::array<uint32_t, 7>>(item.address)}].push_back(
+            {LaneOf(kernels, call, i), item.key, item.out});
+      }
+    };
+    const auto engine = Must(engine::Engine::Create(
+        SpiedBackend(spy), {.cache_bytes_per_key = 1400, .probe_interval = absl::Hours(1)}));
+    std::mt19937_64 random(1);  // NOLINT(cert-msc51-cpp,cert-msc32-c)
+    const KeyPtr key = MakeKey(*engine, Set("SHA2-128f"), random);
+    engine->Warm(key);
+    Must(engine->WaitForCache());
+    runs_.clear();
+    Must(Sign(*engine, key, DigestOf(*key, {})));
+  }
+
+  std::mutex mutex_;
+  std::map<Hash, std::vector<Run>> runs_;
+};
+
+TEST_F(ScheduleTest, EachHashRunsOnceAPassInItsOwnLaneFromItsOwnKeyIntoItsOwnMemory) {
+  std::map<Kernel, int> counts;
+  for (const auto& [hash, runs] : runs_) {
+    ASSERT_EQ(runs.size(), 2);
+    EXPECT_NE(runs[0].lane, runs[1].lane);
+    EXPECT_NE(runs[0].key, runs[1].key);
+    EXPECT_NE(runs[0].out, runs[1].out);
+    ++counts[hash.first];
+  }
+  // Cached layers have no leaves to make, and only they have chains to walk a second time.
+  EXPECT_EQ(counts[Kernel::kWotsLeaf], 20 * 8);
+  EXPECT_EQ(counts[Kernel::kSecretChain], 2 * 35);
+  // Every XMSS tree is hashed from its leaves, cached or not, and so is the top of each FORS tree.
+  EXPECT_EQ(counts[Kernel::kTreeNode], 22 * 7 + 33 * 15);
+}
+
+TEST(LoneSignatureTest, UsesEveryThread) {
+  constexpr size_t kThreads = 4;
+  std::mutex mutex;
+  std::condition_variable joined;
+  std::set<std::thread::id> threads;
+  std::atomic<bool> watching = false;
+  const auto spy = [&](const cpu::Kernels& kernels, const cpu::Call& call) {
+    if (watching) {
+      std::unique_lock lock(mutex);
+      threads.insert(std::this_thread::get_id());
+      joined.notify_all();
+      joined.wait_for(lock, std::chrono::seconds(20), [&] { return threads.size() == kThreads; });
+      watching = false;
+    }
+    kernels.run(call);
+  };
+  const auto engine = Must(
+      engine::Engine::Create(SpiedBackend(spy, kThreads),
+                             {.passes = 1, .cache_bytes = 0, .probe_interval = absl::Hours(1)}));
+  std::mt19937_64 random(1);  // NOLINT(cert-msc51-cpp,cert-msc32-c)
+  const KeyPtr key = MakeKey(*engine, Set("SHA2-128f"), random);
+  watching = true;
+  Must(Sign(*engine, key, DigestOf(*key, {})));
+  EXPECT_EQ(threads.size(), kThreads);
+}
+
+TEST(ThreadPoolTest, UrgentPiecesAllGoBeforeTheNextBulkPiece) {
+  cpu::ThreadPool pool(1);
+  std::string order;
+  std::atomic<bool> started = false;
+  std::atomic<bool> overtaken = false;
+  std::jthread bulk([&] {
+    pool.Run(Priority::kBulk, 20'000, [&](size_t) {
+      started = true;
+      order += 'b';
+      if (!overtaken) absl::SleepFor(absl::Milliseconds(1));
+    });
+  });
+  while (!started) std::this_thread::yield();
+  pool.Run(Priority::kUrgent, 5, [&](size_t) {
+    order += 'u';
+    overtaken = true;
+  });
+  bulk.join();
+  EXPECT_THAT(order, testing::HasSubstr("buuuuub"));
+}
+
+TEST(CpuBackendTest, RefusesANegativeThreadCount) {
+  EXPECT_EQ(cpu::CreateBackend({.threads = -1}).status().code(),
+            absl::StatusCode::kInvalidArgument);
+}
+
+}  // namespace
+}  // namespace canopy::test
