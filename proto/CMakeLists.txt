@@ -10,3 +10,12 @@ function(canopy_proto_library name file)
 endfunction()
 
 canopy_proto_library(canopy_proto canopy/v1/signer.proto)
+
+# canopyd routes calls by their path, so it needs only the messages of these.
+add_library(canopy_grpc_protocols STATIC
+  grpc/health/v1/health.proto
+  grpc/reflection/v1/reflection.proto
+)
+target_link_libraries(canopy_grpc_protocols PUBLIC protobuf::libprotobuf)
+target_include_directories(canopy_grpc_protocols SYSTEM PUBLIC "${CMAKE_CURRENT_BINARY_DIR}")
+protobuf_generate(TARGET canopy_grpc_protocols IMPORT_DIRS .)

@@ -1,2 +1,22 @@
 add_subdirectory(keys)
 add_subdirectory(access)
+add_subdirectory(batch)
+add_subdirectory(monitor)
+add_subdirectory(rpc)
+add_subdirectory(service)
+
+add_library(canopy_server STATIC
+  address.cc
+  engines.cc
+  metered_engine.cc
+  server.cc
+)
+target_compile_definitions(canopy_server PUBLIC CANOPY_VERSION="${PROJECT_VERSION}")
+target_link_libraries(canopy_server PUBLIC canopy_service spdlog::spdlog PRIVATE canopy_cpu canopy_gpu)
+
+add_executable(canopyd
+  main.cc
+  serve_command.cc
+  serve_flags.cc
+)
+target_link_libraries(canopyd PRIVATE canopy_key_commands canopy_server CLI11::CLI11 absl::log_initialize)

@@ -1,0 +1,8 @@
+add_library(canopy_batch STATIC
+  batch_queue.cc
+  batcher.cc
+  fair_share.cc
+  thread_pool.cc
+)
+target_link_libraries(canopy_batch PUBLIC
+  absl::flat_hash_map absl::node_hash_map absl::status absl::synchronization Threads::Threads)

@@ -1,0 +1,120 @@
+#include "server/engines.h"
+
+#include <algorithm>
+#include <future>
+#include <numeric>
+#include <string>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "cpu/cpu_backend.h"
+#include "gpu/gpu_backend.h"
+#include "spdlog/spdlog.h"
+
+namespace canopy::server {
+namespace {
+
+using OpenedEngine = absl::StatusOr<std::unique_ptr<MeteredEngine>>;
+
+bool IsHealthy(const std::unique_ptr<MeteredEngine>& signer) {
+  return signer->engine().health().ok();
+}
+
+engine::Options EngineOptions(const ServeOptions& options) {
+  return {.passes = options.passes,
+          .cache_bytes_per_key = options.cache_size_per_key,
+          .cache_bytes = options.cache_size};
+}
+
+OpenedEngine OpenCpu(const ServeOptions& options, Metrics& metrics) {
+  ABSL_ASSIGN_OR_RETURN(auto backend, cpu::CreateBackend({.threads = options.cpu_threads}));
+  return MeteredEngine::Create("cpu", std::move(backend), EngineOptions(options), metrics);
+}
+
+OpenedEngine OpenGpu(const ServeOptions& options, Metrics& metrics, int device,
+                     const std::string& name) {
+  const auto log = [name](std::string_view line) { spdlog::info("engine {}: {}", name, line); };
+  ABSL_ASSIGN_OR_RETURN(
+      auto backend,
+      gpu::CreateBackend({.device = device,
+                          .profile = options.tuning_profile.empty() ? options.data / "tuning.json"
+                                                                    : options.tuning_profile,
+                          .log = log}));
+  return MeteredEngine::Create(name, std::move(backend), EngineOptions(options), metrics);
+}
+
+absl::StatusOr<std::vector<int>> ChooseDevices(const ServeOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const int count, gpu::CountDevices());
+  if (options.devices.empty()) {
+    std::vector<int> all(count);
+    std::iota(all.begin(), all.end(), 0);
+    return all;
+  }
+  if (const int last = std::ranges::max(options.devices); last >= count) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--devices names device ", last, ", but the last is ", count - 1));
+  }
+  return options.devices;
+}
+
+// Side by side, as each takes about a second.
+absl::StatusOr<std::vector<std::unique_ptr<MeteredEngine>>> OpenGpus(const ServeOptions& options,
+                                                                     Metrics& metrics) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int> devices, ChooseDevices(options));
+  std::vector<std::future<OpenedEngine>> opening;
+  for (auto device = devices.begin(); device != devices.end(); ++device) {
+    std::string name = absl::StrCat("gpu", *device);
+    if (const auto earlier = std::count(devices.begin(), device, *device); earlier > 0) {
+      absl::StrAppend(&name, ".", earlier);
+    }
+    opening.push_back(std::async(std::launch::async, OpenGpu, std::cref(options), std::ref(metrics),
+                                 *device, name));
+  }
+  std::vector<std::unique_ptr<MeteredEngine>> engines;
+  for (std::future<OpenedEngine>& engine : opening) {
+    ABSL_ASSIGN_OR_RETURN(engines.emplace_back(), engine.get());
+  }
+  return engines;
+}
+
+}  // namespace
+
+bool Engines::healthy() const { return std::ranges::any_of(signers, IsHealthy); }
+
+absl::StatusOr<std::vector<engine::LoadedKey>> Engines::LoadKeys(
+    std::vector<slhdsa::PrivateKey> keys) const {
+  const auto signer = std::ranges::find_if(signers, IsHealthy);
+  if (signer == signers.end()) return absl::UnavailableError("no engine is in service");
+  return (*signer)->engine().LoadKeys(std::move(keys));
+}
+
+absl::StatusOr<Engines> OpenEngines(const ServeOptions& options, Metrics& metrics) {
+  std::future<OpenedEngine> cpu =
+      std::async(std::launch::async, OpenCpu, std::cref(options), std::ref(metrics));
+  Engines engines;
+  std::string reason = absl::StrCat("--backend is ", options.backend);
+  if (options.backend != "cpu") {
+    auto gpus = OpenGpus(options, metrics);
+    if (gpus.ok()) {
+      engines.signers = *std::move(gpus);
+      if (options.backend == "auto") absl::StrAppend(&reason, " and a GPU is usable");
+    } else {
+      absl::StrAppend(&reason, " and no GPU is usable: ", gpus.status().message());
+      if (options.backend == "gpu") return absl::FailedPreconditionError(reason);
+    }
+  }
+  auto& place = engines.signers.empty() ? engines.signers.emplace_back() : engines.cpu_verifier;
+  ABSL_ASSIGN_OR_RETURN(place, cpu.get());
+
+  for (const auto& signer : engines.signers) {
+    spdlog::info("signing on {} ({}), as {}", signer->device(), signer->engine().info().description,
+                 reason);
+  }
+  if (options.passes == 1) {
+    spdlog::warn("with --passes 1, one hardware fault can let others forge signatures");
+  }
+  return engines;
+}
+
+}  // namespace canopy::server

@@ -1,0 +1,29 @@
+// The server's engines: which to take, and whether any is left.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "engine/engine.h"
+#include "server/metered_engine.h"
+#include "server/monitor/metrics.h"
+#include "server/serve_options.h"
+
+namespace canopy::server {
+
+struct Engines {
+  std::vector<std::unique_ptr<MeteredEngine>> signers;  // They verify too.
+  std::unique_ptr<MeteredEngine> cpu_verifier;          // Only beside GPUs. It never signs.
+
+  // Whether any signer is in service.
+  bool healthy() const;
+  // Engine::LoadKeys, on a signer that is.
+  absl::StatusOr<std::vector<engine::LoadedKey>> LoadKeys(
+      std::vector<slhdsa::PrivateKey> keys) const;
+};
+
+// Follows --backend and --devices, and logs what it took and why.
+absl::StatusOr<Engines> OpenEngines(const ServeOptions& options, Metrics& metrics);
+
+}  // namespace canopy::server

@@ -1,0 +1,56 @@
+// canopyd: the signing service, and the commands that manage its keys.
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <tuple>
+
+#include "CLI/CLI.hpp"
+#include "absl/status/status.h"
+#include "server/keys/commands.h"
+#include "server/serve_command.h"
+#include "server/serve_flags.h"
+
+namespace {
+
+constexpr int kUsageError = 2;
+
+// Every subcommand may hold a private key. The limit alone does not stop a dump into a pipe.
+bool TurnCoreDumpsOff() {
+  const rlimit none = {0, 0};
+  return setrlimit(RLIMIT_CORE, &none) == 0 && prctl(PR_SET_DUMPABLE, 0) == 0;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  namespace server = canopy::server;
+  if (!TurnCoreDumpsOff()) {
+    std::cerr << "canopyd: cannot turn core dumps off\n";
+    return EXIT_FAILURE;
+  }
+  // A closed pipe or a file at its size limit is then an error that the writer handles.
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
+
+  CLI::App app("Signs with SLH-DSA (FIPS 205) on GPUs, over gRPC.", "canopyd");
+  app.set_version_flag("--version", "canopyd " CANOPY_VERSION);
+  app.require_subcommand(1);
+  absl::Status result;
+  server::AddKeyCommands(app, result);
+  server::ServeOptions options;
+  CLI::App& serve = server::AddServeCommand(app, options);
+
+  try {
+    app.parse(argc, argv);
+    if (serve.parsed()) server::ReadVariablesAndConfigFile(serve);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? EXIT_SUCCESS : kUsageError;
+  }
+  if (serve.parsed()) return server::Serve(options);
+  if (result.ok()) return EXIT_SUCCESS;
+  std::cerr << "canopyd: " << result.message() << '\n';
+  return EXIT_FAILURE;
+}

@@ -1,0 +1,151 @@
+#include "server/metered_engine.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
+#include "spdlog/spdlog.h"
+
+namespace canopy::server {
+namespace {
+
+using engine::Operation;
+using engine::Priority;
+using slhdsa::ParameterSet;
+
+// In the order of engine::Operation.
+constexpr std::array kOperationNames = {"sign", "verify", "roots", "cache"};
+constexpr std::array kFaultKinds = {"mismatch", "cache", "stamp", "checksum"};
+
+absl::Status SignAll(engine::Engine& engine, const Jobs& jobs, size_t items, Priority priority) {
+  std::vector<engine::SignTask> tasks;
+  tasks.reserve(items);
+  for (const auto& job : jobs) tasks.insert(tasks.end(), job->sign.begin(), job->sign.end());
+  return engine.Sign(tasks, priority);
+}
+
+absl::Status VerifyAll(engine::Engine& engine, const Jobs& jobs, size_t items, Priority priority) {
+  std::vector<engine::VerifyTask> tasks;
+  tasks.reserve(items);
+  for (const auto& job : jobs) tasks.insert(tasks.end(), job->verify.begin(), job->verify.end());
+  ABSL_RETURN_IF_ERROR(engine.Verify(tasks, priority));
+  auto answered = tasks.begin();
+  for (const auto& job : jobs) {
+    for (engine::VerifyTask& task : job->verify) task.valid = (answered++)->valid;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+class MeteredEngine::OperationRunner final : public Runner {
+ public:
+  OperationRunner(MeteredEngine& owner, Operation operation)
+      : owner_(owner), operation_(operation) {}
+
+  int concurrency(Priority priority) const override {
+    return owner_.engine().concurrency(operation_, priority);
+  }
+  engine::Cost EstimateCost(const ParameterSet& set) const override {
+    return owner_.engine().EstimateCost(operation_, set);
+  }
+  uint32_t BatchLimit(const ParameterSet& set) const override {
+    return owner_.engine().BatchLimit(operation_, set);
+  }
+
+  absl::Status Run(const Jobs& jobs, Priority priority) override {
+    const ParameterSet& set = *jobs.front()->set;
+    size_t items = 0;
+    for (const auto& job : jobs) items += job->size();
+    const bool signing = operation_ == Operation::kSign;
+    const absl::Time start = absl::Now();
+    ABSL_RETURN_IF_ERROR((signing ? SignAll : VerifyAll)(owner_.engine(), jobs, items, priority));
+    const absl::Time end = absl::Now();
+
+    // An engine that is never idle may still have room, so a part-filled batch counts in part.
+    const double filled = static_cast<double>(items) / BatchLimit(set);
+    owner_.AddBusyTime(start, end,
+                       std::max(EstimateCost(set).per_item * items, (end - start) * filled));
+    Metrics::Counters& done = signing ? owner_.metrics_.signatures : owner_.metrics_.verifications;
+    done.Add(owner_.SetLabels(set)).Increment(static_cast<double>(items));
+    return absl::OkStatus();
+  }
+
+ private:
+  MeteredEngine& owner_;
+  const Operation operation_;
+};
+
+MeteredEngine::MeteredEngine(std::string device, Metrics& metrics)
+    : device_(std::move(device)),
+      metrics_(metrics),
+      signer_(std::make_unique<OperationRunner>(*this, Operation::kSign)),
+      verifier_(std::make_unique<OperationRunner>(*this, Operation::kVerify)) {}
+
+MeteredEngine::~MeteredEngine() = default;
+
+absl::StatusOr<std::unique_ptr<MeteredEngine>> MeteredEngine::Create(
+    std::string device, std::unique_ptr<engine::Backend> backend, engine::Options options,
+    Metrics& metrics) {
+  std::unique_ptr<MeteredEngine> metered(new MeteredEngine(std::move(device), metrics));
+  options.observer = metered.get();
+  ABSL_ASSIGN_OR_RETURN(metered->engine_, engine::Engine::Create(std::move(backend), options));
+  metered->busy_ = &metrics.engine_busy.Add({{"device", metered->device_}});
+  for (const char* kind : kFaultKinds) {
+    metrics.faults_detected.Add({{"device", metered->device_}, {"kind", kind}});
+  }
+  return metered;
+}
+
+void MeteredEngine::Sample(const PerSet<bool>& in_use) {
+  metrics_.engine_up.Add({{"device", device_}}).Set(engine_->health().ok() ? 1 : 0);
+  PerSet<engine::CacheStats> caches{};
+  for (const engine::CacheStats& cache : engine_->cache_stats()) caches[cache.set->index()] = cache;
+  for (const ParameterSet& set : slhdsa::kParameterSets) {
+    prometheus::Labels labels = SetLabels(set);
+    if (!in_use[set.index()] && !metrics_.cache_bytes.Has(labels)) continue;
+    const engine::CacheStats& cache = caches[set.index()];
+    metrics_.signatures.Add(labels);
+    metrics_.verifications.Add(labels);
+    metrics_.cache_bytes.Add(labels).Set(static_cast<double>(cache.bytes));
+    metrics_.cache_keys.Add(labels).Set(static_cast<double>(cache.keys));
+    labels["bound"] = "min";
+    metrics_.cache_layers.Add(labels).Set(cache.min_layers);
+    labels["bound"] = "max";
+    metrics_.cache_layers.Add(labels).Set(cache.max_layers);
+  }
+}
+
+void MeteredEngine::OnBatch(const engine::BatchReport& report) {
+  prometheus::Labels labels = {
+      {"device", device_}, {"operation", kOperationNames[static_cast<size_t>(report.operation)]}};
+  metrics_.graph_launch.Add(labels).Observe(absl::ToDoubleSeconds(report.launch));
+  labels["parameter_set"] = report.set->name;
+  metrics_.batch_size.Add(labels).Observe(report.count);
+  metrics_.batch_duration.Add(labels).Observe(absl::ToDoubleSeconds(report.duration));
+}
+
+void MeteredEngine::OnFault(std::string_view kind) {
+  metrics_.faults_detected.Add({{"device", device_}, {"kind", std::string(kind)}}).Increment();
+  spdlog::warn("engine {} withheld a faulty result ({})", device_, kind);
+}
+
+void MeteredEngine::OnFailure(const absl::Status& cause) {
+  spdlog::error("engine {} is out of service: {}", device_, cause.message());
+}
+
+void MeteredEngine::AddBusyTime(absl::Time start, absl::Time end, absl::Duration work) {
+  absl::MutexLock lock(mutex_);
+  const absl::Time from = std::max(start, busy_until_);
+  busy_until_ = std::max(from, std::min(end, from + work));
+  busy_->Increment(absl::ToDoubleSeconds(busy_until_ - from));
+}
+
+prometheus::Labels MeteredEngine::SetLabels(const ParameterSet& set) const {
+  return {{"device", device_}, {"parameter_set", std::string(set.name)}};
+}
+
+}  // namespace canopy::server

@@ -1,0 +1,45 @@
+// Serves the metrics and the probes, over plain HTTP.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "absl/status/statusor.h"
+
+struct event_base;
+struct evhttp;
+struct evhttp_request;
+
+namespace canopy::server {
+
+// One thread serves every connection and runs the pages, which must be quick.
+class HttpServer {
+ public:
+  struct Response {
+    bool ok;  // 200, or else 503.
+    std::string text;
+  };
+  using Pages = std::map<std::string, std::function<Response()>, std::less<>>;
+
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, uint16_t port,
+                                                           Pages pages);
+  ~HttpServer();
+
+  int port() const { return port_; }
+
+ private:
+  explicit HttpServer(Pages pages);
+  void Answer(evhttp_request* request) const;
+
+  const Pages pages_;
+  std::unique_ptr<event_base, void (*)(event_base*)> events_;
+  std::unique_ptr<evhttp, void (*)(evhttp*)> http_;
+  int port_ = 0;
+  std::thread thread_;
+};
+
+}  // namespace canopy::server

@@ -1,0 +1,13 @@
+add_library(canopy_rpc STATIC
+  admission.cc
+  call.cc
+  call_reactor.cc
+  health.cc
+  reactor.cc
+  reflection.cc
+  request_size.cc
+  rpc_server.cc
+)
+target_link_libraries(canopy_rpc
+  PUBLIC canopy_access canopy_batch canopy_monitor
+  PRIVATE canopy_grpc_protocols gRPC::grpc++)

@@ -1,0 +1,115 @@
+// Bounds the memory that calls hold, before they are read.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "server/batch/fair_share.h"
+
+namespace canopy::server {
+
+// The transport refuses a longer request.
+inline constexpr size_t kMaxRequestBytes = size_t{32} << 20;
+// How much of a request the transport takes before it is read. Every call is allowed this much, for
+// its request or for its reply, without counting it.
+inline constexpr size_t kFreeBytesPerCall = size_t{64} << 10;
+
+// Calls, memory for requests and memory for replies are each a FairShare. gRPC does not tell a
+// request's size until all of it has arrived, so a read sets kMaxRequestBytes aside until it ends.
+// Calls that find no room for that wait unread, and a caller's connections take turns.
+// Thread-safe.
+class Admission {
+ public:
+  struct Limits {
+    size_t calls;
+    size_t request_bytes;
+    size_t reply_bytes;
+    // How long a call may wait for its peer while holding memory that has run out.
+    absl::Duration patience;
+  };
+
+  // One call's place. It must Leave() if it has entered.
+  class Ticket {
+   public:
+    // Since when the call has been waiting for its peer to send or read; InfiniteFuture if it
+    // isn't.
+    void set_blocked_since(absl::Time time) {
+      blocked_since_.store(absl::ToUnixNanos(time), std::memory_order_relaxed);
+    }
+
+   protected:
+    ~Ticket() = default;
+
+   private:
+    friend class Admission;
+    // The wait that BeginRead() began is over. No lock is held.
+    virtual void OnTurn() = 0;
+    // These two run under the admission's lock.
+    virtual void Evict() = 0;
+    virtual std::string peer() const = 0;
+
+    std::string_view caller_;
+    int64_t request_bytes_ = 0;
+    int64_t reply_bytes_ = 0;
+    std::atomic<int64_t> blocked_since_ = INT64_MAX;
+  };
+
+  struct Usage {
+    int64_t calls;
+    int64_t request_bytes;
+    int64_t reply_bytes;
+  };
+
+  explicit Admission(const Limits& limits);
+
+  // `caller` must stay valid until Leave().
+  absl::Status Enter(Ticket& ticket, std::string_view caller);
+  void Leave(Ticket& ticket);
+
+  // True if the call may read now. Otherwise OnTurn() will run, unless StopWaiting() returns true.
+  bool BeginRead(Ticket& ticket);
+  bool StopWaiting(Ticket& ticket);
+  // Replaces what the call's request is counted as.
+  void SetRequestBytes(Ticket& ticket, size_t bytes);
+
+  // As in Call.
+  bool ReserveReply(Ticket& ticket, size_t bytes, bool ahead);
+  void ReleaseReply(Ticket& ticket, size_t bytes);
+
+  // Evicts the calls that have outlasted the patience. Call it every so often.
+  void EvictStalled(absl::Time now);
+  Usage usage() const;
+
+ private:
+  // One caller's waiting calls.
+  struct Line {
+    std::map<std::string, std::deque<Ticket*>> by_peer;
+    std::string last_peer;
+  };
+
+  void Charge(Ticket& ticket, int64_t request_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The waiting calls that there is room for now, already charged.
+  std::vector<Ticket*> TakeTurns() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const absl::Duration patience_;
+  mutable absl::Mutex mutex_;
+  FairShare calls_ ABSL_GUARDED_BY(mutex_);
+  FairShare requests_ ABSL_GUARDED_BY(mutex_);
+  FairShare replies_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_set<Ticket*> tickets_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, Line> lines_ ABSL_GUARDED_BY(mutex_);  // None is empty.
+};
+
+}  // namespace canopy::server

@@ -1,0 +1,340 @@
+#include "server/server.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+#include "common/data_folder.h"
+#include "common/files.h"
+#include "server/address.h"
+#include "server/monitor/http_server.h"
+#include "server/rpc/rpc_server.h"
+#include "server/service/signer_service.h"
+#include "spdlog/spdlog.h"
+
+namespace canopy::server {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr absl::Duration kWatchInterval = absl::Milliseconds(200);
+constexpr absl::Duration kPatience = absl::Seconds(10);
+
+absl::Status CheckTlsOptions(const ServeOptions& options, const Address& address) {
+  if (options.tls_cert.empty() != options.tls_key.empty()) {
+    return absl::InvalidArgumentError("--tls-cert and --tls-key go together");
+  }
+  if (!options.tls_cert.empty()) return absl::OkStatus();
+  if (!options.client_ca.empty()) {
+    return absl::InvalidArgumentError("--client-ca needs --tls-cert and --tls-key");
+  }
+  if (address.loopback) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      options.listen,
+      " is not a loopback address, so it requires TLS: give --tls-cert and --tls-key"));
+}
+
+// The usual file may be absent, but one that was asked for may not.
+absl::StatusOr<fs::path> NamedOr(const fs::path& named, fs::path usual) {
+  if (named.empty()) return usual;
+  if (access(named.c_str(), F_OK) != 0) return common::FileError(named, "open");
+  return named;
+}
+
+}  // namespace
+
+class Server::Impl {
+ public:
+  explicit Impl(ServeOptions options) : options_(std::move(options)) {}
+
+  absl::Status Start(const EngineFactory& open_engines) {
+    ABSL_ASSIGN_OR_RETURN(Address listen, Address::Parse("--listen", options_.listen));
+    ABSL_RETURN_IF_ERROR(CheckTlsOptions(options_, listen));
+    ABSL_RETURN_IF_ERROR(OpenCallersAndAudit());
+    ABSL_RETURN_IF_ERROR(StartHttp());
+    ABSL_ASSIGN_OR_RETURN(engines_, open_engines(options_, metrics_));
+    ABSL_RETURN_IF_ERROR(OpenKeys());
+    StartBatchers();
+    ABSL_RETURN_IF_ERROR(PrepareRpc(listen));
+    ABSL_ASSIGN_OR_RETURN(listen.port, rpc_->Start());
+    address = listen.ToString();
+    StartReloader();
+    started_ = true;
+    spdlog::info("listening on {} ({})", address, tls_ != nullptr ? "TLS 1.3" : "no TLS");
+    return absl::OkStatus();
+  }
+
+  absl::Status Run() {
+    bool announced = false;
+    while (engines_.healthy()) {
+      const absl::Time stop_at = WaitForNews(announced);
+      if (!announced && stop_at != absl::InfiniteFuture()) {
+        announced = true;
+        rpc_->SetNotServing();
+        spdlog::info("stopping: no longer ready");
+      }
+      if (absl::Now() >= stop_at) break;
+      rpc_->EvictStalled();
+    }
+    const bool healthy = engines_.healthy();
+    // With no engine, every call that is left has failed already, and only its answer is awaited.
+    rpc_->Shutdown(healthy ? options_.shutdown_timeout : absl::Seconds(1));
+    if (!healthy) return absl::UnavailableError("no signing engine is left");
+    spdlog::info("stopped");
+    return absl::OkStatus();
+  }
+
+  void Stop(absl::Duration delay) {
+    absl::MutexLock lock(mutex_);
+    stop_at_ = std::min(stop_at_, absl::Now() + delay);
+  }
+
+  std::string address;
+  std::string metrics_address;
+
+ private:
+  // Returns the time to stop at: when it comes, when it is first known, or after kWatchInterval.
+  absl::Time WaitForNews(bool announced) {
+    absl::MutexLock lock(mutex_);
+    const auto news = [&] { return !announced && Stopping(); };
+    mutex_.AwaitWithDeadline(absl::Condition(&news),
+                             std::min(stop_at_, absl::Now() + kWatchInterval));
+    return stop_at_;
+  }
+
+  bool Stopping() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    return stop_at_ != absl::InfiniteFuture();
+  }
+
+  absl::Status OpenCallersAndAudit() {
+    const common::DataFolder folder{options_.data};
+    Callers::Options files;
+    ABSL_ASSIGN_OR_RETURN(files.token_file, NamedOr(options_.token_file, folder.token()));
+    ABSL_ASSIGN_OR_RETURN(files.callers_file, NamedOr(options_.callers, folder.callers()));
+    ABSL_ASSIGN_OR_RETURN(callers_, Callers::Open(files));
+
+    prometheus::Counter& failures = metrics_.audit_failures.Add({});
+    if (options_.audit_log.empty()) return absl::OkStatus();
+    const auto on_health = [](const absl::Status& health) {
+      if (health.ok()) return spdlog::info("the audit log works again");
+      spdlog::error("refusing calls, as the audit log fails: {}", health.message());
+    };
+    ABSL_ASSIGN_OR_RETURN(audit_, AuditLog::Open({.path = options_.audit_log,
+                                                  .sync = options_.audit_sync,
+                                                  .on_health = on_health,
+                                                  .on_failed_lines = [&failures](size_t lines) {
+                                                    failures.Increment(static_cast<double>(lines));
+                                                  }}));
+    return absl::OkStatus();
+  }
+
+  absl::Status StartHttp() {
+    ABSL_ASSIGN_OR_RETURN(Address bound,
+                          Address::Parse("--metrics-listen", options_.metrics_listen));
+    const auto probe = [this](bool readiness) -> HttpServer::Response {
+      if (!started_) return {!readiness, "starting\n"};
+      if (!engines_.healthy()) return {false, "no signing engine is left\n"};
+      absl::MutexLock lock(mutex_);
+      if (Stopping()) return {!readiness, "stopping\n"};
+      return {true, "ok\n"};
+    };
+    const auto scrape = [this]() -> HttpServer::Response {
+      if (started_) Sample();
+      return {true, metrics_.Render()};
+    };
+    ABSL_ASSIGN_OR_RETURN(http_,
+                          HttpServer::Start(bound.host, bound.port,
+                                            {{"/metrics", scrape},
+                                             {"/healthz", std::bind_front(probe, false)},
+                                             {"/readyz", std::bind_front(probe, true)}}),
+                          _ << "choose another address with --metrics-listen");
+    bound.port = http_->port();
+    metrics_address = bound.ToString();
+    metrics_.build_info
+        .Add({{"version", CANOPY_VERSION}, {"passes", absl::StrCat(options_.passes)}})
+        .Set(1);
+    spdlog::info("metrics on {}", metrics_address);
+    return absl::OkStatus();
+  }
+
+  absl::Status OpenKeys() {
+    const fs::path usual = common::DataFolder{options_.data}.keys();
+    ABSL_ASSIGN_OR_RETURN(
+        keys_, KeyRing::Open({.folder = options_.keys.empty() ? usual : options_.keys,
+                              .passphrase_file = options_.passphrase_file,
+                              .load_keys = std::bind_front(&Engines::LoadKeys, &engines_)}));
+    spdlog::info("keys: {}", keys_->summary());
+    return absl::OkStatus();
+  }
+
+  std::unique_ptr<Batcher> NewBatcher(const std::vector<Runner*>& runners, const char* operation) {
+    prometheus::Histogram& wait = metrics_.queue_wait.Add({{"operation", operation}});
+    prometheus::Counter& dropped = metrics_.queue_dropped.Add({{"operation", operation}});
+    const auto on_taken = [&wait, &dropped](const BatchQueue::Batch& batch, absl::Time now) {
+      for (const auto& job : batch.jobs) wait.Observe(absl::ToDoubleSeconds(now - job->queued));
+      for (const auto& job : batch.dropped) dropped.Increment(static_cast<double>(job->size()));
+    };
+    return std::make_unique<Batcher>(
+        runners, Batcher::Options{options_.max_queue_delay, GrpcExecutor(), on_taken});
+  }
+
+  void StartBatchers() {
+    std::vector<Runner*> signers;
+    std::vector<Runner*> verifiers;
+    for (const auto& engine : engines_.signers) {
+      signers.push_back(engine->signer());
+      verifiers.push_back(engine->verifier());
+    }
+    signing_ = NewBatcher(signers, "sign");
+    verifying_ = NewBatcher(verifiers, "verify");
+    if (engines_.cpu_verifier != nullptr) {
+      cpu_verifying_ = NewBatcher({engines_.cpu_verifier->verifier()}, "verify");
+    }
+    hashing_.emplace(std::max(1U, std::thread::hardware_concurrency()));
+  }
+
+  absl::Status PrepareRpc(const Address& listen) {
+    parts_ = {.keys = keys_.get(),
+              .signing = signing_.get(),
+              .verifying = verifying_.get(),
+              .cpu_verifying = cpu_verifying_.get(),
+              .hashing = &*hashing_,
+              .max_message_bytes = options_.max_message_size};
+    rpc_.emplace(RpcServer::Options{.address = listen.ToString(),
+                                    .tls = !options_.tls_cert.empty(),
+                                    .client_certificates = !options_.client_ca.empty(),
+                                    .max_connections = options_.max_connections,
+                                    .max_connection_age = options_.max_connection_age,
+                                    .max_batch_items = options_.max_batch_items,
+                                    .limits = {.calls = options_.max_calls,
+                                               .request_bytes = options_.max_request_memory,
+                                               .reply_bytes = options_.max_reply_memory,
+                                               .patience = kPatience},
+                                    .methods = SignerMethods(parts_),
+                                    .callers = callers_.get(),
+                                    .audit = audit_.get(),
+                                    .pool = &*hashing_,
+                                    .metrics = &metrics_});
+    if (options_.tls_cert.empty()) return absl::OkStatus();
+    const auto install = [this](const TlsMaterial& material) -> absl::Status {
+      ABSL_RETURN_IF_ERROR(rpc_->InstallTls(material));
+      metrics_.certificate_expiry.Add({}).Set(absl::ToUnixSeconds(material.expiry));
+      return absl::OkStatus();
+    };
+    ABSL_ASSIGN_OR_RETURN(
+        tls_, WatchTlsFiles({options_.tls_cert, options_.tls_key, options_.client_ca, install}));
+    return absl::OkStatus();
+  }
+
+  void StartReloader() {
+    std::vector<Reloadable*> sources = {keys_.get(), callers_.get()};
+    if (tls_ != nullptr) sources.push_back(tls_.get());
+    const auto label = [](std::string_view kind) {
+      return prometheus::Labels{{"kind", std::string(kind)}};
+    };
+    for (const Reloadable* source : sources) {
+      metrics_.reloads.Add(label(source->kind()));
+      metrics_.reload_errors.Add(label(source->kind()));
+      metrics_.bad_files.Add(label(source->kind()));
+    }
+    ReloadEvents events;
+    events.on_change = [=, this](std::string_view kind, std::string_view change) {
+      spdlog::info("reloaded {}: {}", kind, change);
+      metrics_.reloads.Add(label(kind)).Increment();
+    };
+    events.on_error = [=, this](std::string_view kind, const absl::Status& error) {
+      spdlog::error("cannot reload {}: {}", kind, error.message());
+      metrics_.reload_errors.Add(label(kind)).Increment();
+    };
+    events.on_reloaded = [=, this](std::string_view kind, size_t bad_files) {
+      metrics_.bad_files.Add(label(kind)).Set(static_cast<double>(bad_files));
+    };
+    reloader_.emplace(sources, options_.reload_interval, std::move(events));
+  }
+
+  // Sets the gauges, for a scrape.
+  void Sample() {
+    const PerSet<bool> in_use = SampleKeys();
+    for (const auto& engine : engines_.signers) engine->Sample(in_use);
+    if (engines_.cpu_verifier != nullptr) engines_.cpu_verifier->Sample({});
+
+    const auto set_work = [&](const char* operation, const Batcher& batcher) {
+      metrics_.queue_work.Add({{"operation", operation}})
+          .Set(absl::ToDoubleSeconds(batcher.queued_work()));
+    };
+    set_work("sign", *signing_);
+    set_work("verify", *verifying_);
+    const Admission::Usage usage = rpc_->usage();
+    metrics_.rpcs_in_flight.Add({}).Set(usage.calls);
+    metrics_.buffered_bytes.Add({{"kind", "requests"}}).Set(usage.request_bytes);
+    metrics_.buffered_bytes.Add({{"kind", "replies"}}).Set(usage.reply_bytes);
+  }
+
+  // Returns which sets have keys.
+  PerSet<bool> SampleKeys() {
+    PerSet<int> signing{};
+    PerSet<int> retired{};
+    const std::shared_ptr<const KeySet> keys = keys_->keys();
+    for (const KeyHandle& key : keys->all()) {
+      ++(key->signer != nullptr ? signing : retired)[key->public_key.set->index()];
+    }
+    PerSet<bool> in_use{};
+    for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) {
+      const size_t index = set.index();
+      in_use[index] = signing[index] + retired[index] > 0;
+      prometheus::Labels labels = {{"parameter_set", std::string(set.name)}, {"state", "signing"}};
+      if (!in_use[index] && !metrics_.keys.Has(labels)) continue;
+      metrics_.keys.Add(labels).Set(signing[index]);
+      labels["state"] = "retired";
+      metrics_.keys.Add(labels).Set(retired[index]);
+    }
+    return in_use;
+  }
+
+  const ServeOptions options_;
+  std::atomic<bool> started_ = false;
+  absl::Mutex mutex_;
+  absl::Time stop_at_ ABSL_GUARDED_BY(mutex_) = absl::InfiniteFuture();
+
+  // Each part uses only those above it.
+  Metrics metrics_;
+  std::unique_ptr<Callers> callers_;
+  std::unique_ptr<AuditLog> audit_;
+  Engines engines_;
+  std::unique_ptr<KeyRing> keys_;
+  std::unique_ptr<Batcher> signing_;
+  std::unique_ptr<Batcher> verifying_;
+  std::unique_ptr<Batcher> cpu_verifying_;
+  std::optional<ThreadPool> hashing_;
+  ServiceParts parts_{};
+  std::optional<RpcServer> rpc_;
+  std::unique_ptr<Reloadable> tls_;
+  std::optional<Reloader> reloader_;
+  std::unique_ptr<HttpServer> http_;
+};
+
+Server::Server(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Server::~Server() = default;
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServeOptions& options,
+                                                      const EngineFactory& open_engines) {
+  auto impl = std::make_unique<Impl>(options);
+  ABSL_RETURN_IF_ERROR(impl->Start(open_engines));
+  return std::unique_ptr<Server>(new Server(std::move(impl)));
+}
+
+const std::string& Server::address() const { return impl_->address; }
+const std::string& Server::metrics_address() const { return impl_->metrics_address; }
+absl::Status Server::Run() { return impl_->Run(); }
+void Server::Stop(absl::Duration delay) { impl_->Stop(delay); }
+
+}  // namespace canopy::server

@@ -1,0 +1,42 @@
+// The running service: it puts the parts together, watches over them, and stops them in order.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/engines.h"
+#include "server/serve_options.h"
+
+namespace canopy::server {
+
+class Server {
+ public:
+  using EngineFactory = std::function<absl::StatusOr<Engines>(const ServeOptions&, Metrics&)>;
+
+  // It is serving when this returns. An error names the option or file at fault.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(
+      const ServeOptions& options, const EngineFactory& open_engines = OpenEngines);
+  ~Server();
+
+  // As bound: HOST:PORT.
+  const std::string& address() const;
+  const std::string& metrics_address() const;
+
+  // Returns when the last call has ended: with OK after Stop(), or with an error if no signing
+  // engine is left.
+  absl::Status Run();
+  // Reports not ready at once, and stops taking calls after `delay`. Thread-safe.
+  void Stop(absl::Duration delay);
+
+ private:
+  class Impl;
+  explicit Server(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace canopy::server

@@ -1,0 +1,9 @@
+add_library(canopy_service STATIC
+  messages.cc
+  sign_batch.cc
+  sign_reply.cc
+  signer.cc
+  signer_service.cc
+  verify.cc
+)
+target_link_libraries(canopy_service PUBLIC canopy_rpc PRIVATE canopy_proto)

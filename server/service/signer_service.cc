@@ -1,0 +1,92 @@
+#include "server/service/signer_service.h"
+
+#include <functional>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "server/service/messages.h"
+#include "server/service/sign_batch.h"
+#include "server/service/sign_reply.h"
+#include "server/service/verify.h"
+
+namespace canopy::server {
+namespace {
+
+constexpr int kMaxPageSize = 1000;
+
+absl::Status Sign(const ServiceParts& parts, Call& call, const v1::SignRequest& request) {
+  ABSL_ASSIGN_OR_RETURN(KeyHandle key,
+                        FindSigningKey(parts, call, request.key(), request.version()));
+  ABSL_ASSIGN_OR_RETURN(const Payload payload, FromProto(request.payload()));
+  SignReply reply = LayOutSignResponse(key->public_key.set->signature_bytes(), key->version);
+  return SignOne(parts, call, std::move(key), payload, RandomnessOf(request.deterministic()),
+                 reply.signatures.front(), [&call, buffer = std::move(reply.buffer)]() mutable {
+                   call.Reply(std::move(buffer));
+                 });
+}
+
+absl::Status GetPublicKey(const ServiceParts& parts, Call& call,
+                          const v1::GetPublicKeyRequest& request) {
+  ABSL_ASSIGN_OR_RETURN(const KeyHandle key,
+                        FindPublicKey(parts, call, request.key(), request.version()));
+  v1::GetPublicKeyResponse response;
+  ABSL_ASSIGN_OR_RETURN(*response.mutable_public_key(), ToProto(*key));
+  call.Reply(Buffer(response));
+  return absl::OkStatus();
+}
+
+// A page token is "NAME/VERSION" of the last key returned, so it holds across reloads and replicas.
+absl::StatusOr<std::span<const KeyHandle>> KeysAfter(const KeySet& keys, std::string_view token) {
+  if (token.empty()) return keys.all();
+  const std::pair<std::string_view, std::string_view> last = absl::StrSplit(token, '/');
+  uint32_t version = 0;
+  if (!absl::SimpleAtoi(last.second, &version)) {
+    return absl::InvalidArgumentError("page_token is not one that ListKeys returned");
+  }
+  return keys.After(last.first, version);
+}
+
+absl::Status ListKeys(const ServiceParts& parts, Call& call, const v1::ListKeysRequest& request) {
+  if (request.page_size() < 0) return absl::InvalidArgumentError("page_size is negative");
+  const int page_size =
+      request.page_size() == 0 ? kMaxPageSize : std::min(request.page_size(), kMaxPageSize);
+  const std::shared_ptr<const KeySet> keys = parts.keys->keys();
+  ABSL_ASSIGN_OR_RETURN(const auto rest, KeysAfter(*keys, request.page_token()));
+
+  v1::ListKeysResponse response;
+  for (const KeyHandle& key : rest) {
+    if (!call.caller().CanSee(key->name)) continue;
+    if (response.keys_size() == page_size) {
+      const v1::PublicKey& last = response.keys(page_size - 1);
+      response.set_next_page_token(absl::StrCat(last.key(), "/", last.version()));
+      break;
+    }
+    ABSL_ASSIGN_OR_RETURN(*response.add_keys(), ToProto(*key));
+  }
+  call.subject().count = response.keys_size();
+  call.Reply(Buffer(response));
+  return absl::OkStatus();
+}
+
+template <typename Request>
+Method Bind(const ServiceParts& parts, const std::string& name,
+            absl::Status (*handler)(const ServiceParts&, Call&, const Request&)) {
+  return MakeMethod<Request>("/canopy.v1.SignerService/" + name, name,
+                             std::bind_front(handler, std::cref(parts)));
+}
+
+}  // namespace
+
+std::vector<Method> SignerMethods(const ServiceParts& parts) {
+  return {Bind(parts, "Sign", Sign),
+          Bind(parts, "SignBatch", SignBatch),
+          Bind(parts, "Verify", Verify),
+          Bind(parts, "VerifyBatch", VerifyBatch),
+          Bind(parts, "GetPublicKey", GetPublicKey),
+          Bind(parts, "ListKeys", ListKeys)};
+}
+
+}  // namespace canopy::server

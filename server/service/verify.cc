@@ -1,0 +1,232 @@
+#include "server/service/verify.h"
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/synchronization/mutex.h"
+#include "server/service/messages.h"
+
+namespace canopy::server {
+namespace {
+
+struct Item {
+  const v1::VerifyRequest* request;
+  absl::Status error;
+  std::optional<slhdsa::Message> message;
+  const slhdsa::PreHash* prehash = nullptr;
+  KeyHandle supplied;
+  std::span<const KeyHandle> untried;  // The last is next.
+  const KeyVersion* trying = nullptr;
+  const KeyVersion* signer = nullptr;  // Null unless the signature is valid.
+
+  v1::VerifyResponse Response() const {
+    v1::VerifyResponse response;
+    response.set_valid(signer != nullptr);
+    if (signer != nullptr) response.set_version(signer->version);
+    return response;
+  }
+};
+
+// Works in rounds, each of which tries every undecided item's next key. Its jobs keep it alive.
+class Verification : public std::enable_shared_from_this<Verification> {
+ public:
+  // Ends the call, given the decided items.
+  using Conclude = void (*)(Call&, std::span<const Item>);
+
+  Verification(const ServiceParts& parts, Call& call,
+               std::span<const v1::VerifyRequest* const> requests, Conclude conclude)
+      : parts_(parts), call_(call), conclude_(conclude), items_(requests.size()) {
+    for (size_t i = 0; i < items_.size(); ++i) {
+      items_[i].request = requests[i];
+      items_[i].error = Prepare(items_[i]);
+    }
+    call.subject().count = items_.size();
+    const auto same_key = [&](const auto* request) { return request->key() == requests[0]->key(); };
+    if (!requests.empty() && std::ranges::all_of(requests, same_key)) {
+      call.subject().SetKey(requests[0]->key());
+    }
+  }
+
+  void StartRound() {
+    round_ = {};
+    for (Item& item : items_) {
+      if (!item.error.ok() || item.signer != nullptr) continue;
+      item.error = AddNextTry(item);
+    }
+    if (std::ranges::all_of(round_, [](const Tries& tries) { return tries.tasks.empty(); })) {
+      return conclude_(call_, items_);
+    }
+    Hold();  // Keeps the round open until all of its jobs are in.
+    Release(SubmitRound());
+  }
+
+ private:
+  struct Tries {
+    std::vector<engine::VerifyTask> tasks;
+    std::vector<Item*> items;
+  };
+
+  absl::Status Prepare(Item& item) {
+    const v1::VerifyRequest& request = *item.request;
+    if (request.has_public_key()) {
+      ABSL_RETURN_IF_ERROR(call_.caller().CheckVerifyWithOwnKey());
+      ABSL_ASSIGN_OR_RETURN(item.supplied, Supplied(request.public_key()));
+      item.untried = {&item.supplied, 1};
+    } else {
+      if (request.key().empty()) return absl::InvalidArgumentError("key or public_key is required");
+      ABSL_RETURN_IF_ERROR(call_.caller().Check(Permission::kVerify, request.key()));
+      ABSL_ASSIGN_OR_RETURN(item.untried, keys_->FindVersions(request.key(), request.version()));
+    }
+    ABSL_ASSIGN_OR_RETURN(const Payload payload, FromProto(request.payload()));
+    ABSL_ASSIGN_OR_RETURN(item.message, CheckPayload(parts_, payload));
+    item.prehash = payload.prehash;
+    return absl::OkStatus();
+  }
+
+  // A batch often repeats one key, and parsing PEM takes longer than verifying on a GPU.
+  absl::StatusOr<KeyHandle> Supplied(const v1::PublicKey& key) {
+    std::string encoded = key.SerializeAsString();
+    if (last_supplied_ == nullptr || encoded != last_encoded_) {
+      ABSL_ASSIGN_OR_RETURN(last_supplied_, FromProto(key));
+      last_encoded_ = std::move(encoded);
+    }
+    return last_supplied_;
+  }
+
+  // Skips the keys that cannot have made the signature.
+  absl::Status AddNextTry(Item& item) {
+    const slhdsa::Bytes signature = slhdsa::AsBytes(item.request->signature());
+    while (!item.untried.empty()) {
+      const KeyVersion& key = *item.untried.back();
+      item.untried = item.untried.first(item.untried.size() - 1);
+      if (!key.CheckMode(item.prehash).ok()) continue;
+      ABSL_ASSIGN_OR_RETURN(const std::optional<slhdsa::Digest> digest,
+                            slhdsa::DigestForVerifying(key.public_key, *item.message, signature));
+      if (!digest.has_value()) continue;
+      item.trying = &key;
+      Tries& tries = round_[key.public_key.set->index()];
+      tries.tasks.push_back({.key = &key.public_key, .digest = *digest, .signature = signature});
+      tries.items.push_back(&item);
+      break;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status SubmitRound() {
+    for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) {
+      std::span<engine::VerifyTask> tasks = round_[set.index()].tasks;
+      while (!tasks.empty()) {
+        const size_t count = std::min<size_t>(tasks.size(), parts_.verifying->JobLimit(set));
+        ABSL_RETURN_IF_ERROR(Submit(set, tasks.first(count)));
+        tasks = tasks.subspan(count);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Submit(const slhdsa::ParameterSet& set, std::span<engine::VerifyTask> tasks) {
+    auto job = std::make_unique<Job>();
+    job->owner = call_.job_owner();
+    job->set = &set;
+    job->bulk = items_.size() > kMaxUrgentItems;
+    job->admitted = std::exchange(submitted_, true);
+    job->verify = tasks;
+    job->done = [self = shared_from_this()](const absl::Status& status) { self->Release(status); };
+
+    Batcher* batcher = parts_.verifying;
+    if (!job->bulk && parts_.cpu_verifying != nullptr &&
+        parts_.cpu_verifying->EstimateDelay(*job) < batcher->EstimateDelay(*job)) {
+      batcher = parts_.cpu_verifying;
+    }
+    Hold();
+    absl::Status status = batcher->Submit(std::move(job));
+    if (!status.ok()) Release(status);
+    return status;
+  }
+
+  void Hold() {
+    absl::MutexLock lock(mutex_);
+    ++holds_;
+  }
+
+  // The last one ends the round.
+  void Release(const absl::Status& status) {
+    absl::Status failure;
+    {
+      absl::MutexLock lock(mutex_);
+      failure_.Update(status);
+      if (--holds_ > 0) return;
+      failure = failure_;
+    }
+    if (!failure.ok()) return call_.Fail(std::move(failure));
+    size_t bytes_to_hash = 0;
+    for (const Tries& tries : round_) {
+      for (size_t i = 0; i < tries.items.size(); ++i) {
+        Item& item = *tries.items[i];
+        if (tries.tasks[i].valid) {
+          item.signer = item.trying;
+        } else if (!item.untried.empty()) {
+          bytes_to_hash += item.request->payload().message().size();
+        }
+      }
+    }
+    parts_.hashing->Run(bytes_to_hash, [self = shared_from_this()] { self->StartRound(); });
+  }
+
+  const ServiceParts& parts_;
+  Call& call_;
+  const Conclude conclude_;
+  const std::shared_ptr<const KeySet> keys_ = parts_.keys->keys();
+  std::vector<Item> items_;
+  KeyHandle last_supplied_;
+  std::string last_encoded_;
+  PerSet<Tries> round_;
+  bool submitted_ = false;
+
+  absl::Mutex mutex_;
+  size_t holds_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+};
+
+void ConcludeOne(Call& call, std::span<const Item> items) {
+  const Item& item = items.front();
+  if (!item.error.ok()) return call.Fail(item.error);
+  const v1::VerifyResponse response = item.Response();
+  call.subject().version = response.version();
+  call.Reply(Buffer(response));
+}
+
+void ConcludeBatch(Call& call, std::span<const Item> items) {
+  v1::VerifyBatchResponse response;
+  for (const Item& item : items) {
+    v1::VerifyResult& result = *response.add_results();
+    if (item.error.ok()) {
+      *result.mutable_response() = item.Response();
+    } else {
+      *result.mutable_error() = ToProto(item.error);
+    }
+  }
+  call.Reply(Buffer(response));
+}
+
+}  // namespace
+
+absl::Status Verify(const ServiceParts& parts, Call& call, const v1::VerifyRequest& request) {
+  const v1::VerifyRequest* const only = &request;
+  std::make_shared<Verification>(parts, call, std::span(&only, 1), ConcludeOne)->StartRound();
+  return absl::OkStatus();
+}
+
+absl::Status VerifyBatch(const ServiceParts& parts, Call& call,
+                         const v1::VerifyBatchRequest& request) {
+  const std::span requests(request.requests().data(), request.requests_size());
+  std::make_shared<Verification>(parts, call, requests, ConcludeBatch)->StartRound();
+  return absl::OkStatus();
+}
+
+}  // namespace canopy::server
