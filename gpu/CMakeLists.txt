@@ -14,7 +14,13 @@ add_library(canopy_gpu STATIC
   gpu_backend.cc
   launcher.cc
   plan.cc
+  policy.cc
+  profile.cc
+  rig.cc
+  search.cc
   stream.cc
+  tuner.cc
 )
-target_compile_options(canopy_gpu PRIVATE -O2)
-target_link_libraries(canopy_gpu PUBLIC canopy_engine PRIVATE canopy_kernels absl::inlined_vector)
+set_property(SOURCE device.cc PROPERTY COMPILE_DEFINITIONS "CANOPY_VERSION=\"${PROJECT_VERSION}\"")
+target_link_libraries(canopy_gpu PUBLIC canopy_engine
+  PRIVATE canopy_common canopy_kernels absl::crc32c absl::inlined_vector absl::str_format nlohmann_json::nlohmann_json)

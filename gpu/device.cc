@@ -1,10 +1,14 @@
 #include "gpu/device.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
+#include <vector>
 
+#include "absl/crc/crc32c.h"
 #include "engine/work_model.h"
 #include "gpu/kernels.h"
+#include "gpu/profile.h"
 #include "gpu/stream.h"
 
 namespace canopy::gpu {
@@ -18,25 +22,24 @@ constexpr engine::HashRates kHashesPerCycle = {.sha256 = 0.062, .sha512 = 0.018,
 // for the same one, and their blocks can run side by side.
 constexpr int kSharedMemoryPercent = 40;
 
-// This also loads each kernel, which would otherwise stall the first batch that uses it.
-absl::Status PrepareKernels() {
-  const auto prepare = [](Kernel kernel) {
-    return CudaStatus(cudaFuncSetAttribute(reinterpret_cast<void*>(kernel),
-                                           cudaFuncAttributePreferredSharedMemoryCarveout,
-                                           kSharedMemoryPercent),
-                      "cudaFuncSetAttribute");
-  };
-  ABSL_RETURN_IF_ERROR(prepare(UploadKernel()));
-  ABSL_RETURN_IF_ERROR(prepare(ReleaseKernel()));
+// Also loads each kernel, which would otherwise stall the first batch that uses it. Returns a
+// digest of what the compiler made of them.
+absl::StatusOr<uint32_t> PrepareKernels() {
+  std::vector<Kernel> kernels = {UploadKernel(), ReleaseKernel()};
   for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) {
-    const Kernels k = KernelsFor(set);
-    for (const Kernel kernel :
-         {k.tree_chains[0], k.tree_chains[1], k.fors_leaves[0], k.fors_leaves[1], k.wots_sign[0],
-          k.wots_sign[1], k.tree_leaves, k.reduce_trees, k.fors_key, k.verify}) {
-      ABSL_RETURN_IF_ERROR(prepare(kernel));
-    }
+    std::ranges::copy(KernelsFor(set).all(), std::back_inserter(kernels));
   }
-  return absl::OkStatus();
+  std::string traits;
+  for (const Kernel kernel : kernels) {
+    const auto* function = reinterpret_cast<const void*>(kernel);
+    CUDA_RETURN_IF_ERROR(cudaFuncSetAttribute, function,
+                         cudaFuncAttributePreferredSharedMemoryCarveout, kSharedMemoryPercent);
+    cudaFuncAttributes attributes{};
+    CUDA_RETURN_IF_ERROR(cudaFuncGetAttributes, &attributes, function);
+    absl::StrAppend(&traits, attributes.binaryVersion, " ", attributes.numRegs, " ",
+                    attributes.sharedSizeBytes, " ", attributes.localSizeBytes, ";");
+  }
+  return static_cast<uint32_t>(absl::ComputeCrc32c(traits));
 }
 
 // From the stream-ordered allocator, as cudaFree would wait for every running batch.
@@ -63,18 +66,31 @@ class PooledMemory final : public engine::Memory {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Device>> Device::Open(int ordinal, LauncherFactory launchers) {
+absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Options& options, LauncherFactory launchers) {
+  const int ordinal = options.device;
+  ABSL_ASSIGN_OR_RETURN(const int count, CountDevices());
+  if (ordinal < 0 || ordinal >= count) {
+    return absl::NotFoundError(absl::StrCat("there is no GPU ", ordinal,
+                                            ": this machine's are numbered 0 to ", count - 1));
+  }
   std::unique_ptr<Device> device(new Device(ordinal, std::move(launchers)));
   ABSL_RETURN_IF_ERROR(device->Select());
-  CUDA_RETURN_IF_ERROR(cudaGetDeviceProperties, &device->properties_, ordinal);
+  cudaDeviceProp properties{};
+  CUDA_RETURN_IF_ERROR(cudaGetDeviceProperties, &properties, ordinal);
   CUDA_RETURN_IF_ERROR(cudaDeviceGetAttribute, &device->kilohertz_, cudaDevAttrClockRate, ordinal);
-  ABSL_RETURN_IF_ERROR(PrepareKernels());
+  ABSL_ASSIGN_OR_RETURN(const uint32_t kernels, PrepareKernels());
+  device->card_ = {.name = properties.name,
+                   .multiprocessors = static_cast<uint32_t>(properties.multiProcessorCount),
+                   .architecture = static_cast<uint32_t>(10 * properties.major + properties.minor),
+                   .threads_per_multiprocessor = static_cast<uint32_t>(properties.maxThreadsPerMultiProcessor),
+                   .build = absl::StrCat(CANOPY_VERSION, "+", absl::Hex(kernels, absl::kZeroPad8))};
+  device->policies_ = ChoosePolicies(device->card_, options.profile, options.log);
   ABSL_ASSIGN_OR_RETURN(device->allocator_, CreateStream());
   size_t free_bytes = 0;
   size_t total_bytes = 0;
   CUDA_RETURN_IF_ERROR(cudaMemGetInfo, &free_bytes, &total_bytes);
   device->info_ = {.kind = "gpu",
-                   .description = device->properties_.name,
+                   .description = properties.name,
                    .sign_streams = 4,
                    .verify_streams = 10,
                    .urgent_streams = 2,

@@ -2,14 +2,14 @@
 // CreateBackend in gpu_backend.h.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <memory>
-#include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "engine/backend.h"
 #include "gpu/cuda.h"
+#include "gpu/gpu_backend.h"
 #include "gpu/launcher.h"
 #include "gpu/plan.h"
 #include "gpu/policy.h"
@@ -18,7 +18,7 @@ namespace canopy::gpu {
 
 class Device final : public engine::Backend {
  public:
-  static absl::StatusOr<std::unique_ptr<Device>> Open(int ordinal,
+  static absl::StatusOr<std::unique_ptr<Device>> Open(const Options& options,
                                                       LauncherFactory launchers = MakeGraphLauncher);
 
   const engine::BackendInfo& info() const override { return info_; }
@@ -30,8 +30,9 @@ class Device final : public engine::Backend {
 
   // Makes this the calling thread's device.
   absl::Status Select() const { return CudaStatus(cudaSetDevice(ordinal_), "cudaSetDevice"); }
-  const cudaDeviceProp& properties() const { return properties_; }
-  uint32_t multiprocessors() const { return properties_.multiProcessorCount; }
+  int ordinal() const { return ordinal_; }
+  const Card& card() const { return card_; }
+  uint32_t multiprocessors() const { return card_.multiprocessors; }
   const LauncherFactory& launchers() const { return launchers_; }
 
   const Policy& policy(const slhdsa::ParameterSet& set) const { return policies_[set.index()]; }
@@ -46,10 +47,10 @@ class Device final : public engine::Backend {
 
   int ordinal_;
   LauncherFactory launchers_;
-  cudaDeviceProp properties_{};
+  Card card_;
   int kilohertz_ = 0;
   engine::BackendInfo info_;
-  std::array<Policy, slhdsa::kParameterSets.size()> policies_;
+  Policies policies_;
   CudaStream allocator_;
 };
 

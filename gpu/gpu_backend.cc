@@ -17,13 +17,7 @@ absl::StatusOr<int> CountDevices() {
 }
 
 absl::StatusOr<std::unique_ptr<engine::Backend>> CreateBackend(const Options& options) {
-  ABSL_ASSIGN_OR_RETURN(const int count, CountDevices());
-  if (options.device < 0 || options.device >= count) {
-    return absl::NotFoundError(absl::StrCat("there is no GPU ", options.device,
-                                            ": this machine's are numbered 0 to ", count - 1));
-  }
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Device> device, Device::Open(options.device));
-  return device;
+  return Device::Open(options);
 }
 
 }  // namespace canopy::gpu

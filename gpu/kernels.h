@@ -13,7 +13,7 @@ using Kernel = void (*)(Work);
 
 inline constexpr uint32_t kMaxReleaseBlock = 1024;
 
-// Those of one hash family and node size. A pair is indexed by Hashing.
+// Those of one hash family and node size. A pair is the native one, then the PTX one.
 struct Kernels {
   std::array<Kernel, 2> tree_chains;
   std::array<Kernel, 2> fors_leaves;
@@ -22,6 +22,11 @@ struct Kernels {
   Kernel reduce_trees;
   Kernel fors_key;
   Kernel verify;
+
+  std::array<Kernel, 10> all() const {
+    return {tree_chains[0], tree_chains[1], fors_leaves[0], fors_leaves[1], wots_sign[0],
+            wots_sign[1],   tree_leaves,    reduce_trees,   fors_key,       verify};
+  }
 };
 
 Kernels Sha2Kernels(uint32_t n);

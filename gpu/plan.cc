@@ -171,7 +171,7 @@ class Planner {
   void AddTrees() {
     const size_t leaves = size_t{batch_.count} * work_.built << shape_.hp;
     work_.lanes_per_leaf = LanesPerLeaf(leaves);
-    Add(Stage::kTreeChains, kernels_.tree_chains[static_cast<size_t>(policy_.tree_hashing)],
+    Add(Stage::kTreeChains, kernels_.tree_chains[policy_.tree_ptx],
         leaves * work_.lanes_per_leaf, policy_.tree_block);
     Add(Stage::kTreeLeaves, kernels_.tree_leaves, leaves, policy_.tree_block);
     const uint32_t trees = batch_.count * (batch_.operation == Operation::kSign ? shape_.d : 1);
@@ -181,7 +181,7 @@ class Planner {
   void AddFors() {
     const uint32_t trees = batch_.count * shape_.k;
     const std::array<uint32_t, 3> heights = ForsHeights(shape_, work_.subtree_height);
-    Add(Stage::kForsLeaves, kernels_.fors_leaves[static_cast<size_t>(policy_.fors_hashing)],
+    Add(Stage::kForsLeaves, kernels_.fors_leaves[policy_.fors_ptx],
         size_t{trees} << (shape_.a - heights[0]), policy_.fors_block);
     for (size_t step = 1; step < heights.size(); ++step) {
       AddReduce(Stage::kForsNodes,
@@ -201,7 +201,7 @@ class Planner {
     constexpr uint32_t kBlock = 128;
     const uint32_t blocks_each = std::clamp(target_.multiprocessors / (batch_.count * batch_.passes), 1U, shape_.d);
     work_.wots_layers = DivideUp(shape_.d, blocks_each);
-    Add(Stage::kWots, kernels_.wots_sign[static_cast<size_t>(policy_.wots_hashing)],
+    Add(Stage::kWots, kernels_.wots_sign[policy_.wots_ptx],
         size_t{batch_.count} * DivideUp(shape_.d, work_.wots_layers) * kBlock, kBlock);
   }
 

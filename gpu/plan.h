@@ -1,35 +1,17 @@
 // Turns a batch and a policy into kernel launches. It makes no CUDA call.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <string_view>
 
 #include "absl/container/inlined_vector.h"
 #include "engine/backend.h"
 #include "gpu/kernels.h"
 #include "gpu/policy.h"
+#include "gpu/stage.h"
 #include "gpu/work.h"
 
 namespace canopy::gpu {
-
-// An operation has the same stages in every batch, so one graph serves it. For signing:
-//
-//   upload ─┬─ FORS leaves ─ FORS nodes (twice) ─ FORS key ─┬─ WOTS ─ release
-//           └─ tree chains ─ tree leaves ─ tree nodes ──────┘
-enum class Stage : uint8_t {
-  kUpload,
-  kTreeChains,
-  kTreeLeaves,
-  kTreeNodes,
-  kForsLeaves,
-  kForsNodes,
-  kForsKey,
-  kWots,
-  kVerify,
-  kRelease,
-};
 
 struct Launch {
   Stage stage;

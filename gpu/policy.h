@@ -1,19 +1,20 @@
 // How the kernels are launched for one parameter set. A policy changes speed, never a signature.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string>
+
+#include "slhdsa/parameter_set.h"
 
 namespace canopy::gpu {
 
-enum class Hashing : uint8_t {
-  kNative,  // As the compiler sees fit.
-  kPtx,     // SHA2: additions on the FMA pipe. SHAKE: rotations as warp shuffles. See lanes.cuh.
-};
-
 struct Policy {
-  Hashing tree_hashing = Hashing::kPtx;
-  Hashing fors_hashing = Hashing::kPtx;
-  Hashing wots_hashing = Hashing::kPtx;  // SHAKE has only the native one: chains differ in length.
+  // 0 leaves the hashing to the compiler. 1 puts SHA-256's additions on the FMA pipe, and does
+  // Keccak's rotations as warp shuffles (not in WOTS_Sign, whose chains differ in length).
+  uint32_t tree_ptx = 1;
+  uint32_t fors_ptx = 1;
+  uint32_t wots_ptx = 1;
 
   // Threads in a block. A block of `node_block` threads fuses as many trees as they have pairs.
   uint32_t tree_block = 128;
@@ -33,5 +34,20 @@ struct Policy {
 
   bool operator==(const Policy&) const = default;
 };
+
+// Indexed by ParameterSet::index().
+using Policies = std::array<Policy, slhdsa::kParameterSets.size()>;
+
+// What a choice of policy depends on.
+struct Card {
+  std::string name;
+  uint32_t multiprocessors;
+  uint32_t architecture;  // 90 for sm_90.
+  uint32_t threads_per_multiprocessor;
+  std::string build;  // Canopy's version, and a digest of its kernels as compiled for this card.
+};
+
+// Measured results for the H100, and a reasoned choice for other cards.
+Policy DefaultPolicy(const Card& card, const slhdsa::ParameterSet& set);
 
 }  // namespace canopy::gpu

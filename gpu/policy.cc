@@ -1,0 +1,11 @@
+#include "gpu/policy.h"
+
+namespace canopy::gpu {
+
+Policy DefaultPolicy(const Card& card, const slhdsa::ParameterSet& /*set*/) {
+  Policy policy;
+  policy.fors_threads = card.threads_per_multiprocessor / 4;
+  return policy;
+}
+
+}  // namespace canopy::gpu

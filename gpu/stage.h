@@ -1,0 +1,28 @@
+// The steps of a batch on the GPU.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace canopy::gpu {
+
+// An operation has the same stages in every batch, so one graph serves it. For signing:
+//
+//   upload ─┬─ FORS leaves ─ FORS nodes (twice) ─ FORS key ─┬─ WOTS ─ release
+//           └─ tree chains ─ tree leaves ─ tree nodes ──────┘
+enum class Stage : uint8_t {
+  kUpload,
+  kTreeChains,
+  kTreeLeaves,
+  kTreeNodes,
+  kForsLeaves,
+  kForsNodes,
+  kForsKey,
+  kWots,
+  kVerify,
+  kRelease,
+};
+
+inline constexpr size_t kStages = static_cast<size_t>(Stage::kRelease) + 1;
+
+}  // namespace canopy::gpu
