@@ -66,7 +66,8 @@ class PooledMemory final : public engine::Memory {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Options& options, LauncherFactory launchers) {
+absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Options& options,
+                                                     LauncherFactory launchers) {
   const int ordinal = options.device;
   ABSL_ASSIGN_OR_RETURN(const int count, CountDevices());
   if (ordinal < 0 || ordinal >= count) {
@@ -79,11 +80,12 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Options& options, Lau
   CUDA_RETURN_IF_ERROR(cudaGetDeviceProperties, &properties, ordinal);
   CUDA_RETURN_IF_ERROR(cudaDeviceGetAttribute, &device->kilohertz_, cudaDevAttrClockRate, ordinal);
   ABSL_ASSIGN_OR_RETURN(const uint32_t kernels, PrepareKernels());
-  device->card_ = {.name = properties.name,
-                   .multiprocessors = static_cast<uint32_t>(properties.multiProcessorCount),
-                   .architecture = static_cast<uint32_t>(10 * properties.major + properties.minor),
-                   .threads_per_multiprocessor = static_cast<uint32_t>(properties.maxThreadsPerMultiProcessor),
-                   .build = absl::StrCat(CANOPY_VERSION, "+", absl::Hex(kernels, absl::kZeroPad8))};
+  device->card_ = {
+      .name = properties.name,
+      .multiprocessors = static_cast<uint32_t>(properties.multiProcessorCount),
+      .architecture = static_cast<uint32_t>(10 * properties.major + properties.minor),
+      .threads_per_multiprocessor = static_cast<uint32_t>(properties.maxThreadsPerMultiProcessor),
+      .build = absl::StrCat(CANOPY_VERSION, "+", absl::Hex(kernels, absl::kZeroPad8))};
   device->policies_ = ChoosePolicies(device->card_, options.profile, options.log);
   ABSL_ASSIGN_OR_RETURN(device->allocator_, CreateStream());
   size_t free_bytes = 0;
@@ -108,7 +110,8 @@ engine::Cost Device::EstimateCost(engine::Operation operation,
   const engine::WorkModel cycles(set, kHashesPerCycle);
   const double hertz = 1e3 * kilohertz_;
   // A lone warp has a quarter of an SM, and a thread's hashes follow one another.
-  const double layer = slhdsa::kW * cycles.Hash(1) + cycles.Hash(set.len()) + set.hp * cycles.Hash(2);
+  const double layer =
+      slhdsa::kW * cycles.Hash(1) + cycles.Hash(set.len()) + set.hp * cycles.Hash(2);
   const double in_series = (operation == engine::Operation::kVerify ? set.d : 1.5) * layer;
   constexpr absl::Duration kLaunch = absl::Microseconds(30);
   return {.latency = kLaunch + absl::Seconds(in_series * 4 * kWarp * 1.2 / hertz),

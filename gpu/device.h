@@ -18,8 +18,8 @@ namespace canopy::gpu {
 
 class Device final : public engine::Backend {
  public:
-  static absl::StatusOr<std::unique_ptr<Device>> Open(const Options& options,
-                                                      LauncherFactory launchers = MakeGraphLauncher);
+  static absl::StatusOr<std::unique_ptr<Device>> Open(
+      const Options& options, LauncherFactory launchers = MakeGraphLauncher);
 
   const engine::BackendInfo& info() const override { return info_; }
   uint32_t Capacity(engine::Operation operation, const slhdsa::ParameterSet& set) const override;

@@ -21,7 +21,8 @@ absl::StatusOr<int> KernelPriority(Stage stage, engine::Priority priority) {
   int least = 0;
   int greatest = 0;  // The lower number.
   CUDA_RETURN_IF_ERROR(cudaDeviceGetStreamPriorityRange, &least, &greatest);
-  const bool is_long = stage == Stage::kTreeChains || stage == Stage::kForsLeaves || stage == Stage::kVerify;
+  const bool is_long =
+      stage == Stage::kTreeChains || stage == Stage::kForsLeaves || stage == Stage::kVerify;
   const int rank = (priority == engine::Priority::kUrgent ? 2 : 0) + (is_long ? 0 : 1);
   return std::max(greatest, least - rank);
 }
@@ -46,7 +47,8 @@ class GraphLauncher final : public Launcher {
                            &parameters);
       cudaKernelNodeAttrValue value{};
       ABSL_ASSIGN_OR_RETURN(value.priority, KernelPriority(launch.stage, priority));
-      CUDA_RETURN_IF_ERROR(cudaGraphKernelNodeSetAttribute, node, cudaLaunchAttributePriority, &value);
+      CUDA_RETURN_IF_ERROR(cudaGraphKernelNodeSetAttribute, node, cudaLaunchAttributePriority,
+                           &value);
       if (launch.stage == Stage::kTreeNodes) tree_branch = node;
     }
     cudaGraphExec_t instance = nullptr;
@@ -62,7 +64,8 @@ class GraphLauncher final : public Launcher {
       if (plan[i] == current_[i]) continue;
       void* argument = nullptr;
       const cudaKernelNodeParams parameters = NodeParameters(plan[i], argument);
-      CUDA_RETURN_IF_ERROR(cudaGraphExecKernelNodeSetParams, instance_.get(), nodes_[i], &parameters);
+      CUDA_RETURN_IF_ERROR(cudaGraphExecKernelNodeSetParams, instance_.get(), nodes_[i],
+                           &parameters);
       current_[i] = plan[i];
     }
     return CudaStatus(cudaGraphLaunch(instance_.get(), stream), "cudaGraphLaunch");
@@ -87,9 +90,9 @@ absl::StatusOr<std::unique_ptr<Launcher>> MakeGraphLauncher(const Plan& first,
 absl::Status LaunchAlone(const Launch& launch, cudaStream_t stream) {
   void* argument = nullptr;
   const cudaKernelNodeParams kernel = NodeParameters(launch, argument);
-  return CudaStatus(
-      cudaLaunchKernel(kernel.func, kernel.gridDim, kernel.blockDim, kernel.kernelParams, 0, stream),
-      "cudaLaunchKernel");
+  return CudaStatus(cudaLaunchKernel(kernel.func, kernel.gridDim, kernel.blockDim,
+                                     kernel.kernelParams, 0, stream),
+                    "cudaLaunchKernel");
 }
 
 }  // namespace canopy::gpu

@@ -77,7 +77,9 @@ class Pass {
   __device__ explicit Pass(const Work& work) : Pass(work, blockIdx.y) {}
 
   // The passes number their threads differently, so that a hash never runs twice on one lane.
-  __device__ uint32_t GridThread() const { return blockIdx.x * blockDim.x + (threadIdx.x ^ index_); }
+  __device__ uint32_t GridThread() const {
+    return blockIdx.x * blockDim.x + (threadIdx.x ^ index_);
+  }
   // Blocks start at different warps, which spreads the work of their first few threads over all
   // of an SM's schedulers. The block's size must be a power of two.
   __device__ uint32_t BlockThread() const {
@@ -135,7 +137,8 @@ class Pass {
   // The layers below this signature's cache. In range even if the record is damaged.
   __device__ uint32_t BuiltLayers(const engine::SignJob& job) const {
     const auto cached = static_cast<uint32_t>(job.cached.layers);
-    return min(work_.built, work_.shape.d - min(cached, min(work_.shape.d, engine::kMaxCachedLayers)));
+    return min(work_.built,
+               work_.shape.d - min(cached, min(work_.shape.d, engine::kMaxCachedLayers)));
   }
   // The cached tree of a layer from BuiltLayers up, or null if the record is damaged.
   __device__ uint8_t* CachedTree(const engine::SignJob& job, uint32_t layer) const {

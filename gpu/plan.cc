@@ -171,8 +171,8 @@ class Planner {
   void AddTrees() {
     const size_t leaves = size_t{batch_.count} * work_.built << shape_.hp;
     work_.lanes_per_leaf = LanesPerLeaf(leaves);
-    Add(Stage::kTreeChains, kernels_.tree_chains[policy_.tree_ptx],
-        leaves * work_.lanes_per_leaf, policy_.tree_block);
+    Add(Stage::kTreeChains, kernels_.tree_chains[policy_.tree_ptx], leaves * work_.lanes_per_leaf,
+        policy_.tree_block);
     Add(Stage::kTreeLeaves, kernels_.tree_leaves, leaves, policy_.tree_block);
     const uint32_t trees = batch_.count * (batch_.operation == Operation::kSign ? shape_.d : 1);
     AddReduce(Stage::kTreeNodes, {.trees = trees, .to = shape_.hp}, shape_.hp);
@@ -199,7 +199,8 @@ class Planner {
   // More layers in a block sort better; fewer spread a small batch over more SMs.
   void AddWots() {
     constexpr uint32_t kBlock = 128;
-    const uint32_t blocks_each = std::clamp(target_.multiprocessors / (batch_.count * batch_.passes), 1U, shape_.d);
+    const uint32_t blocks_each =
+        std::clamp(target_.multiprocessors / (batch_.count * batch_.passes), 1U, shape_.d);
     work_.wots_layers = DivideUp(shape_.d, blocks_each);
     Add(Stage::kWots, kernels_.wots_sign[policy_.wots_ptx],
         size_t{batch_.count} * DivideUp(shape_.d, work_.wots_layers) * kBlock, kBlock);
@@ -208,14 +209,16 @@ class Planner {
   void AddVerify() {
     uint32_t& group = work_.verify_group;
     group = kMaxVerifyGroup;
-    while (group > 1 && !Fills(batch_.count / group * kMaxBlock, policy_.verify_threads)) group /= 2;
+    while (group > 1 && !Fills(batch_.count / group * kMaxBlock, policy_.verify_threads))
+      group /= 2;
     Add(Stage::kVerify, kernels_.verify, DivideUp(batch_.count, group) * kMaxBlock, kMaxBlock);
   }
 
   // A large block copies a lone signature sooner; a small one finds room on a busy SM sooner.
   void AddRelease() {
     uint32_t block = kWarp;
-    if (batch_.operation == Operation::kSign) block = batch_.count <= 4 ? kMaxReleaseBlock : kMaxBlock;
+    if (batch_.operation == Operation::kSign)
+      block = batch_.count <= 4 ? kMaxReleaseBlock : kMaxBlock;
     Add(Stage::kRelease, ReleaseKernel(), size_t{batch_.count} * block, block);
     plan_.back().rows = 1;
   }

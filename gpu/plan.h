@@ -37,7 +37,8 @@ struct StreamSizes {
 
 // Sizes that hold about 2 ms of work on a device with this many SMs.
 StreamSizes SizeStreams(uint32_t multiprocessors);
-uint32_t Capacity(const StreamSizes& sizes, engine::Operation operation, const slhdsa::Shape& shape);
+uint32_t Capacity(const StreamSizes& sizes, engine::Operation operation,
+                  const slhdsa::Shape& shape);
 
 // Everything about a stream that its plans depend on.
 struct PlanTarget {

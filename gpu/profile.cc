@@ -91,11 +91,12 @@ Policies ChoosePolicies(const Card& card, const std::filesystem::path& profile,
   if (profile.empty()) return Defaults(card);
   const auto text = common::ReadFile(profile, kMaxProfileBytes);
   if (absl::IsNotFound(text.status())) return Defaults(card);
-  const absl::StatusOr<Policies> stored = text.ok() ? ParseProfile(card, slhdsa::AsText(*text)) : text.status();
+  const absl::StatusOr<Policies> stored =
+      text.ok() ? ParseProfile(card, slhdsa::AsText(*text)) : text.status();
   if (log && stored.ok()) log(absl::StrCat("using the tuning profile ", profile.string()));
   if (log && !stored.ok()) {
-    log(absl::StrCat("ignoring the tuning profile ", profile.string(), ": ", stored.status().message(),
-                     "; `canopyd tune` makes a new one"));
+    log(absl::StrCat("ignoring the tuning profile ", profile.string(), ": ",
+                     stored.status().message(), "; `canopyd tune` makes a new one"));
   }
   return stored.value_or(Defaults(card));
 }

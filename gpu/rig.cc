@@ -13,7 +13,8 @@ namespace canopy::gpu {
 
 class Rig::SwitchedLauncher final : public Launcher {
  public:
-  SwitchedLauncher(Rig& rig, std::unique_ptr<Launcher> graph) : rig_(rig), graph_(std::move(graph)) {}
+  SwitchedLauncher(Rig& rig, std::unique_ptr<Launcher> graph)
+      : rig_(rig), graph_(std::move(graph)) {}
 
   absl::Status Submit(const Plan& plan, cudaStream_t stream) override {
     if (rig_.launching_ == Launching::kGraph) return graph_->Submit(plan, stream);
@@ -37,7 +38,8 @@ class Rig::SwitchedLauncher final : public Launcher {
     CUDA_RETURN_IF_ERROR(cudaStreamSynchronize, stream);
     for (size_t i = 0; i < plan.size(); ++i) {
       float milliseconds = 0;
-      CUDA_RETURN_IF_ERROR(cudaEventElapsedTime, &milliseconds, marks_[i].get(), marks_[i + 1].get());
+      CUDA_RETURN_IF_ERROR(cudaEventElapsedTime, &milliseconds, marks_[i].get(),
+                           marks_[i + 1].get());
       rig_.times_.stages[static_cast<size_t>(plan[i].stage)] += absl::Milliseconds(milliseconds);
     }
     return absl::OkStatus();
@@ -49,14 +51,16 @@ class Rig::SwitchedLauncher final : public Launcher {
 };
 
 absl::Duration StageTimes::Sum(Stage first, Stage last) const {
-  return std::reduce(stages.begin() + static_cast<int>(first), stages.begin() + static_cast<int>(last) + 1);
+  return std::reduce(stages.begin() + static_cast<int>(first),
+                     stages.begin() + static_cast<int>(last) + 1);
 }
 
 absl::StatusOr<std::unique_ptr<Rig>> Rig::Open(const Options& options,
                                                engine::Options engine_options) {
   std::unique_ptr<Rig> rig(new Rig);
-  const auto launchers = [rig = rig.get()](const Plan& first, engine::Priority priority)
-      -> absl::StatusOr<std::unique_ptr<Launcher>> {
+  const auto launchers =
+      [rig = rig.get()](const Plan& first,
+                        engine::Priority priority) -> absl::StatusOr<std::unique_ptr<Launcher>> {
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Launcher> graph, MakeGraphLauncher(first, priority));
     return std::make_unique<SwitchedLauncher>(*rig, std::move(graph));
   };
@@ -79,9 +83,10 @@ absl::StatusOr<bool> Rig::Fits(const slhdsa::ParameterSet& set, const Policy& po
   constexpr uint32_t kFewestThreads = 12 * kWarp;  // Three warps for each of an SM's schedulers.
   ABSL_RETURN_IF_ERROR(device_->Select());
   const Kernels kernels = KernelsFor(set);
-  for (const auto& [kernel, block] : {std::pair(kernels.tree_chains[policy.tree_ptx], policy.tree_block),
-                                     std::pair(kernels.fors_leaves[policy.fors_ptx], policy.fors_block),
-                                     std::pair(kernels.reduce_trees, policy.node_block)}) {
+  for (const auto& [kernel, block] :
+       {std::pair(kernels.tree_chains[policy.tree_ptx], policy.tree_block),
+        std::pair(kernels.fors_leaves[policy.fors_ptx], policy.fors_block),
+        std::pair(kernels.reduce_trees, policy.node_block)}) {
     int blocks = 0;
     CUDA_RETURN_IF_ERROR(cudaOccupancyMaxActiveBlocksPerMultiprocessor, &blocks,
                          reinterpret_cast<const void*>(kernel), static_cast<int>(block), 0);
@@ -100,7 +105,8 @@ absl::StatusOr<StageTimes> Rig::TimeStages(absl::FunctionRef<absl::Status()> wor
     const absl::Status status = work();
     launching_ = before;
     ABSL_RETURN_IF_ERROR(status);
-    for (size_t i = 0; i < kStages; ++i) least.stages[i] = std::min(least.stages[i], times_.stages[i]);
+    for (size_t i = 0; i < kStages; ++i)
+      least.stages[i] = std::min(least.stages[i], times_.stages[i]);
   }
   return least;
 }

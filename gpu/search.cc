@@ -68,7 +68,8 @@ absl::Status ScanThreads(const Knob& knob, Trials& trials) {
   ABSL_ASSIGN_OR_RETURN(const int start, ModelledBest(knob, trials));
   for (const int step : {1, -1}) {
     double peak = kPruned;
-    for (int i = start, misses = 0; i >= 0 && i < std::ssize(knob.values) && misses < 2; i += step) {
+    for (int i = start, misses = 0; i >= 0 && i < std::ssize(knob.values) && misses < 2;
+         i += step) {
       ABSL_ASSIGN_OR_RETURN(const double time, trials.Try(knob, knob.values[i]));
       misses = time < peak ? 0 : misses + 1;
       peak = std::min(peak, time);
@@ -90,7 +91,8 @@ absl::StatusOr<Found> Search(Part part, const Policy& start, const Measure& meas
         ABSL_RETURN_IF_ERROR(ScanThreads(knob, trials));
         continue;
       }
-      for (const uint32_t value : knob.values) ABSL_RETURN_IF_ERROR(trials.Try(knob, value).status());
+      for (const uint32_t value : knob.values)
+        ABSL_RETURN_IF_ERROR(trials.Try(knob, value).status());
     }
   }
   return trials.best();
@@ -115,7 +117,8 @@ std::vector<Policy> AllSettings(Part part, const Policy& start) {
 absl::StatusOr<Found> SearchAll(Part part, const Policy& start, const Measure& measure) {
   Trials trials(start, measure);
   ABSL_RETURN_IF_ERROR(trials.Try(start).status());
-  for (const Policy& policy : AllSettings(part, start)) ABSL_RETURN_IF_ERROR(trials.Try(policy).status());
+  for (const Policy& policy : AllSettings(part, start))
+    ABSL_RETURN_IF_ERROR(trials.Try(policy).status());
   return trials.best();
 }
 

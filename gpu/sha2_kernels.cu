@@ -23,7 +23,8 @@ Kernels Instantiate() {
           .tree_leaves = TreeLeaves<Fma, kNode>,
           .reduce_trees = ReduceTrees<Fma, kNode>,
           .fors_key = ForsKey<Fma, kNode>,
-          .verify = Verify<Fma, kN == 16 ? 80 : 128>};
+          .verify = Verify < Fma,
+          kN == 16 ? 80 : 128 > };
 }
 
 }  // namespace

@@ -33,13 +33,13 @@ __global__ void __maxnreg__(kRegisters) TreeChains(const __grid_constant__ Work 
     const bool stores = live && chain < kLen;
     const bool warp_keeps = __any_sync(kWholeWarp, stores && signs) != 0;
     const Nodes<kN> kept = pass.kept<kN>(tree) + chain;
-    const auto end = slhdsa::SecretChain(
-        hash, leaf, chain, hash.Pack(WordsOf<kN>(built.key->secret)), slhdsa::kW - 1,
-        [&](uint32_t position, const typename Hash::Node& value) {
-          if (!warp_keeps) return;
-          const auto words = hash.Unpack(value);
-          if (stores && signs) kept.Store(position * kLen, words);
-        });
+    const auto end = slhdsa::SecretChain(hash, leaf, chain,
+                                         hash.Pack(WordsOf<kN>(built.key->secret)), slhdsa::kW - 1,
+                                         [&](uint32_t position, const typename Hash::Node& value) {
+                                           if (!warp_keeps) return;
+                                           const auto words = hash.Unpack(value);
+                                           if (stores && signs) kept.Store(position * kLen, words);
+                                         });
     const auto words = hash.Unpack(end);
     if (stores) pass.ends<kN>(tree).Store(chain << work.shape.hp | leaf.key_pair, words);
   }

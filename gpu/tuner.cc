@@ -76,10 +76,12 @@ class Workload {
     const bool verifies = part.part == Part::kVerify;
     double seconds = 0;
     for (const auto& [divisor, weight] : {std::pair(1U, 0.9), std::pair(8U, 0.1)}) {
-      ABSL_ASSIGN_OR_RETURN(const StageTimes times,
-                            rig_.TimeStages([&] { return verifies ? Verify(divisor) : Sign(divisor); }));
+      ABSL_ASSIGN_OR_RETURN(const StageTimes times, rig_.TimeStages([&] {
+        return verifies ? Verify(divisor) : Sign(divisor);
+      }));
       const size_t count = Share(verifies ? verifies_.size() : signs_.size(), divisor);
-      seconds += weight * absl::ToDoubleSeconds(times.Sum(part.first, part.last)) / static_cast<double>(count);
+      seconds += weight * absl::ToDoubleSeconds(times.Sum(part.first, part.last)) /
+                 static_cast<double>(count);
     }
     return seconds;
   }
@@ -88,7 +90,8 @@ class Workload {
   static size_t Share(size_t count, uint32_t divisor) { return (count + divisor - 1) / divisor; }
 
   absl::Status Sign(uint32_t divisor) {
-    ABSL_RETURN_IF_ERROR(rig_.engine().Sign(std::span(signs_).first(Share(signs_.size(), divisor))));
+    ABSL_RETURN_IF_ERROR(
+        rig_.engine().Sign(std::span(signs_).first(Share(signs_.size(), divisor))));
     if (signatures_ == expected_) return absl::OkStatus();
     return absl::DataLossError(absl::StrCat("a candidate for ", set_.name, " signed wrongly"));
   }
@@ -124,10 +127,12 @@ absl::Status TuneSet(Rig& rig, const slhdsa::ParameterSet& set, bool exhaustive,
     };
     ABSL_ASSIGN_OR_RETURN(const Found found, Search(part.part, policy, measure));
     if (times.empty()) continue;
-    std::string line = absl::StrFormat("%s %s: %d candidates, %.1f%% faster than built in;", set.short_name(),
-                                       part.name, times.size(), 100 * (times.front() / found.time - 1));
+    std::string line =
+        absl::StrFormat("%s %s: %d candidates, %.1f%% faster than built in;", set.short_name(),
+                        part.name, times.size(), 100 * (times.front() / found.time - 1));
     for (const Knob& knob : Knobs()) {
-      if (knob.part == part.part) absl::StrAppend(&line, " ", knob.name, "=", found.policy.*knob.field);
+      if (knob.part == part.part)
+        absl::StrAppend(&line, " ", knob.name, "=", found.policy.*knob.field);
     }
     policy = found.policy;
     if (exhaustive) {
@@ -148,7 +153,8 @@ absl::Status TuneSet(Rig& rig, const slhdsa::ParameterSet& set, bool exhaustive,
 absl::StatusOr<std::string> Tune(const Options& options,
                                  std::span<const slhdsa::ParameterSet* const> sets, bool exhaustive,
                                  const Progress& progress) {
-  ABSL_ASSIGN_OR_RETURN(const auto rig, Rig::Open(options, {.passes = 1, .cache_bytes = kCacheBytes}));
+  ABSL_ASSIGN_OR_RETURN(const auto rig,
+                        Rig::Open(options, {.passes = 1, .cache_bytes = kCacheBytes}));
   for (const slhdsa::ParameterSet* set : sets) {
     ABSL_RETURN_IF_ERROR(TuneSet(*rig, *set, exhaustive, progress));
   }

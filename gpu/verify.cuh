@@ -41,9 +41,9 @@ __global__ void __maxnreg__(kRegisters) Verify(const __grid_constant__ Work work
   if (thread < count) {
     const auto hash = pass.MakeHash<Hash>(jobs[thread].key);
     const Nodes<kN> roots = pass.signature<kN>(first + thread) + shape.fors_node(0);
-    messages[thread] = hash.Unpack(
-        slhdsa::ForsPublicKey(hash, pass.SigningLeaf(jobs[thread].position, 0), shape.k,
-                              [&](uint32_t i) { return roots.Word(i, shape.a + 1); }));
+    messages[thread] =
+        hash.Unpack(slhdsa::ForsPublicKey(hash, pass.SigningLeaf(jobs[thread].position, 0), shape.k,
+                                          [&](uint32_t i) { return roots.Word(i, shape.a + 1); }));
   }
 
   // Algorithm 13 (ht_verify), over Algorithms 8 and 11.
@@ -52,7 +52,9 @@ __global__ void __maxnreg__(kRegisters) Verify(const __grid_constant__ Work work
     constexpr uint32_t kLast = slhdsa::kW - 1;
     order.ForEach(
         thread, count * kLen, work.sort_chains,
-        [&](uint32_t i) { return kLast - slhdsa::WotsDigit<kN>(messages[i / kLen].data(), i % kLen); },
+        [&](uint32_t i) {
+          return kLast - slhdsa::WotsDigit<kN>(messages[i / kLen].data(), i % kLen);
+        },
         [&](uint32_t i, uint32_t steps) {
           const engine::VerifyJob& job = jobs[i / kLen];
           const auto hash = pass.MakeHash<Hash>(job.key);

@@ -22,11 +22,11 @@ enum class Items : uint8_t { kSignatures, kRoots, kCachedTrees, kVerdicts };
 
 // Byte offsets in a pass's share of the stream's device memory. The job records are at zero.
 struct Buffers {
-  uint32_t signatures;  // [item][node of the signature]
-  uint32_t ends;        // [tree][chain][leaf]: the ends of the WOTS+ chains.
-  uint32_t kept;        // [tree][position][chain]: the signing leaf's chains. Secret.
-  uint32_t trees;       // [tree][leaf, then the root], as in the cache.
-  uint32_t messages;    // [item][layer, then the top root]: what each layer signs.
+  uint32_t signatures;           // [item][node of the signature]
+  uint32_t ends;                 // [tree][chain][leaf]: the ends of the WOTS+ chains.
+  uint32_t kept;                 // [tree][position][chain]: the signing leaf's chains. Secret.
+  uint32_t trees;                // [tree][leaf, then the root], as in the cache.
+  uint32_t messages;             // [item][layer, then the top root]: what each layer signs.
   std::array<uint32_t, 3> fors;  // [item][FORS tree][node], at three heights.
 
   bool operator==(const Buffers&) const = default;
@@ -34,7 +34,7 @@ struct Buffers {
 
 // The levels that one launch of ReduceTrees computes.
 struct Levels {
-  bool fors;  // Otherwise XMSS, from leaves to roots.
+  bool fors;       // Otherwise XMSS, from leaves to roots.
   uint32_t trees;  // In the whole batch.
   uint32_t from;
   uint32_t to;

@@ -52,9 +52,9 @@ __global__ void __maxnreg__(kRegisters) WotsSign(const __grid_constant__ Work wo
       [&](uint32_t i) { return digit(computed + i / kLen, i % kLen); },
       [&](uint32_t i, uint32_t steps) {
         const uint32_t layer = computed + i / kLen;
-        const auto value = slhdsa::SecretChain(hash, pass.SigningLeaf(job.position, layer), i % kLen,
-                                               hash.Pack(WordsOf<kN>(job.key.secret)), steps,
-                                               [](uint32_t, const typename Hash::Node&) {});
+        const auto value = slhdsa::SecretChain(hash, pass.SigningLeaf(job.position, layer),
+                                               i % kLen, hash.Pack(WordsOf<kN>(job.key.secret)),
+                                               steps, [](uint32_t, const typename Hash::Node&) {});
         signature.Store(work.shape.wots_node(layer) + i % kLen, hash.Unpack(value));
       });
 }

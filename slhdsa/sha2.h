@@ -98,8 +98,8 @@ SLH_HD W Schedule(const Lanes& lanes, const std::array<W, Sha::kRounds>& w) {
   W sum = (kA ? W{} : a) + (kB ? W{} : b) + (kC ? W{} : c) + (kD ? W{} : d);
   if constexpr (kA) sum += a;
   if constexpr (kB) sum = Add<kA>(lanes, sum, b);
-  if constexpr (kC) sum = Add<kA || kB>(lanes, sum, c);
-  if constexpr (kD) sum = Add<kA || kB || kC>(lanes, sum, d);
+  if constexpr (kC) sum = Add < kA || kB > (lanes, sum, c);
+  if constexpr (kD) sum = Add < kA || kB || kC > (lanes, sum, d);
   return sum;
 }
 

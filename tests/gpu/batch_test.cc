@@ -25,8 +25,9 @@ class GpuBatchTest : public NeedsGpu {
 
 // Signs the first `size` of the jobs, over and over if there are fewer, and verifies them with
 // every fifth one damaged.
-void CheckBatch(Engine& gpu, const std::vector<KeyPtr>& keys, const std::vector<slhdsa::Digest>& digests,
-                const std::vector<ByteString>& expected, size_t size) {
+void CheckBatch(Engine& gpu, const std::vector<KeyPtr>& keys,
+                const std::vector<slhdsa::Digest>& digests, const std::vector<ByteString>& expected,
+                size_t size) {
   const Priority priority = size <= 2 ? Priority::kUrgent : Priority::kBulk;
   SignBatch batch;
   for (size_t i = 0; i < size; ++i) batch.Add(keys[i % keys.size()], digests[i % keys.size()]);
@@ -34,7 +35,8 @@ void CheckBatch(Engine& gpu, const std::vector<KeyPtr>& keys, const std::vector<
   std::vector<engine::VerifyTask> tasks;
   for (size_t i = 0; i < size; ++i) {
     const size_t job = i % keys.size();
-    ASSERT_TRUE(signatures[i] == expected[job]) << keys[job]->set().name << ": " << i << " of " << size;
+    ASSERT_TRUE(signatures[i] == expected[job])
+        << keys[job]->set().name << ": " << i << " of " << size;
     const size_t n = keys[job]->set().n;
     if (i % 5 == 1) signatures[i][n + i * 7919 % (signatures[i].size() - n)] ^= 1;
     tasks.push_back({&keys[job]->public_key(), digests[job], signatures[i]});
@@ -48,8 +50,10 @@ void GpuBatchTest::Compare(std::vector<size_t> sizes, bool with_largest, bool sl
   auto backend = Must(gpu::CreateBackend());
   const engine::Backend& device = *backend;
   // Too small a cache for all the keys, so that the jobs of a batch have different depths.
-  const auto gpu = Must(Engine::Create(std::move(backend), {.cache_bytes = 1 << 17, .observer = &recorder}));
-  const auto cpu = Must(Engine::Create(Must(cpu::CreateBackend()), {.passes = 1, .cache_bytes = 0}));
+  const auto gpu =
+      Must(Engine::Create(std::move(backend), {.cache_bytes = 1 << 17, .observer = &recorder}));
+  const auto cpu =
+      Must(Engine::Create(Must(cpu::CreateBackend()), {.passes = 1, .cache_bytes = 0}));
   std::mt19937_64 random(205);
   if (with_largest) sizes.emplace_back();
   for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) {
@@ -68,7 +72,8 @@ void GpuBatchTest::Compare(std::vector<size_t> sizes, bool with_largest, bool sl
     std::vector<std::future<void>> calls;
     calls.reserve(sizes.size());
     for (const size_t size : sizes) {
-      calls.push_back(std::async(std::launch::async, [&, size] { CheckBatch(*gpu, keys, digests, expected, size); }));
+      calls.push_back(std::async(std::launch::async,
+                                 [&, size] { CheckBatch(*gpu, keys, digests, expected, size); }));
     }
   }
   EXPECT_EQ(recorder.faults(), 0);

@@ -26,7 +26,8 @@ std::vector<Policy> EverySettingOfEveryPart() {
       policies[i] = settings[i % settings.size()];
     }
   }
-  policies.insert(policies.end(), {{.keep_chains = false}, {.sort_chains = false}, {.pad_nodes = false}});
+  policies.insert(policies.end(),
+                  {{.keep_chains = false}, {.sort_chains = false}, {.pad_nodes = false}});
   return policies;
 }
 
@@ -36,7 +37,8 @@ TEST_F(GpuPolicyTest, EveryOnePassesTheVectors) {
   const std::vector<NistCase> cases = ReadNistCases("siggen.jsonl");
   if (cases.empty()) GTEST_SKIP() << "NIST's vectors are absent; see CANOPY_VECTORS";
   Recorder recorder;
-  const auto rig = Must(gpu::Rig::Open({}, {.passes = 1, .cache_bytes_per_key = 1 << 14, .observer = &recorder}));
+  const auto rig = Must(
+      gpu::Rig::Open({}, {.passes = 1, .cache_bytes_per_key = 1 << 14, .observer = &recorder}));
   engine::Engine& engine = rig->engine();
   const std::vector<Policy> policies = EverySettingOfEveryPart();
   for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) {

@@ -39,29 +39,14 @@ TEST_P(BackendConformance, NistSignatureGeneration) {
   if (cases.empty()) GTEST_SKIP() << kNoVectors;
   const auto engine = NewEngine(1);
   for (const ParameterSet& set : kParameterSets) {
-    std::vector<const NistCase*> chosen;
-    std::vector<PrivateKey> keys;
-    for (const NistCase& nist : cases) {
-      if (nist.set != &set) continue;
-      chosen.push_back(&nist);
-      keys.push_back(Must(PrivateKey::FromRaw(set, nist.sk)));
-    }
-    ASSERT_FALSE(chosen.empty()) << set.name;
-    const auto loaded = Must(engine->LoadKeys(std::move(keys)));
-    SignBatch batch;
-    for (size_t i = 0; i < chosen.size(); ++i) {
-      const KeyPtr key = Must(loaded[i]);
-      const Message message = chosen[i]->message();
-      batch.Add(key, Must(chosen[i]->addrnd.empty()
-                              ? DigestForSigning(key->private_key(), message,
-                                                 slhdsa::Randomness::kDeterministic)
-                              : DigestForSigning(key->private_key(), message, chosen[i]->addrnd)));
-    }
-    const std::vector<ByteString> signatures = Must(batch.Run(*engine));
-    for (size_t i = 0; i < chosen.size(); ++i) {
-      const NistCase& nist = *chosen[i];
+    const NistBatch chosen(*engine, cases, set);
+    ASSERT_FALSE(chosen.cases.empty()) << set.name;
+    const std::vector<ByteString> signatures = Must(chosen.batch.Run(*engine));
+    for (size_t i = 0; i < signatures.size(); ++i) {
+      const NistCase& nist = *chosen.cases[i];
       EXPECT_EQ(Hash(slhdsa::kPreHashes.front(), signatures[i]), nist.signature_sha256) << nist.id;
-      EXPECT_TRUE(Must(Verify(*engine, (*loaded[i])->public_key(), nist.message(), signatures[i])))
+      EXPECT_TRUE(
+          Must(Verify(*engine, chosen.keys[i]->public_key(), nist.message(), signatures[i])))
           << nist.id;
     }
   }

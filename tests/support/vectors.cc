@@ -72,4 +72,23 @@ std::vector<NistCase> ReadNistCases(std::string_view file_name) {
   return cases;
 }
 
+NistBatch::NistBatch(engine::Engine& engine, const std::vector<NistCase>& all,
+                     const slhdsa::ParameterSet& set) {
+  std::vector<slhdsa::PrivateKey> stored;
+  for (const NistCase& nist : all) {
+    if (nist.set != &set) continue;
+    cases.push_back(&nist);
+    stored.push_back(Must(slhdsa::PrivateKey::FromRaw(set, nist.sk)));
+  }
+  const auto loaded = Must(engine.LoadKeys(std::move(stored)));
+  for (size_t i = 0; i < cases.size(); ++i) {
+    const slhdsa::PrivateKey& key = keys.emplace_back(Must(loaded[i]))->private_key();
+    const slhdsa::Message message = cases[i]->message();
+    digests.push_back(Must(cases[i]->addrnd.empty()
+                               ? DigestForSigning(key, message, slhdsa::Randomness::kDeterministic)
+                               : DigestForSigning(key, message, cases[i]->addrnd)));
+    batch.Add(keys.back(), digests.back());
+  }
+}
+
 }  // namespace canopy::test

@@ -27,4 +27,15 @@ struct NistCase {
 // Empty if the file is absent.
 std::vector<NistCase> ReadNistCases(std::string_view file_name);
 
+// One set's signing cases, with their keys loaded. It borrows the cases.
+struct NistBatch {
+  NistBatch(engine::Engine& engine, const std::vector<NistCase>& all,
+            const slhdsa::ParameterSet& set);
+
+  std::vector<const NistCase*> cases;
+  std::vector<KeyPtr> keys;
+  std::vector<slhdsa::Digest> digests;
+  SignBatch batch;
+};
+
 }  // namespace canopy::test
