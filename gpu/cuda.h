@@ -35,7 +35,6 @@ struct ReleaseWith {
 
 // Destruction does not wait for queued work.
 using CudaStream = std::unique_ptr<CUstream_st, ReleaseWith<cudaStreamDestroy>>;
-using Event = std::unique_ptr<CUevent_st, ReleaseWith<cudaEventDestroy>>;
 using Graph = std::unique_ptr<CUgraph_st, ReleaseWith<cudaGraphDestroy>>;
 using GraphExec = std::unique_ptr<CUgraphExec_st, ReleaseWith<cudaGraphExecDestroy>>;
 // Destruction waits for the whole device.

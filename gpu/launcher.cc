@@ -87,12 +87,13 @@ absl::StatusOr<std::unique_ptr<Launcher>> MakeGraphLauncher(const Plan& first,
   return launcher;
 }
 
-absl::Status LaunchAlone(const Launch& launch, cudaStream_t stream) {
-  void* argument = nullptr;
-  const cudaKernelNodeParams kernel = NodeParameters(launch, argument);
-  return CudaStatus(cudaLaunchKernel(kernel.func, kernel.gridDim, kernel.blockDim,
-                                     kernel.kernelParams, 0, stream),
-                    "cudaLaunchKernel");
+absl::Status LaunchPlainly(std::span<const Launch> launches, cudaStream_t stream) {
+  for (const Launch& launch : launches) {
+    void* argument = nullptr;
+    const cudaKernelNodeParams kernel = NodeParameters(launch, argument);
+    CUDA_RETURN_IF_ERROR(cudaLaunchKernel, kernel.func, kernel.gridDim, kernel.blockDim, kernel.kernelParams, 0, stream);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace canopy::gpu

@@ -1,9 +1,9 @@
 // Puts a plan's kernels on a CUDA stream.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <memory>
+#include <span>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -29,7 +29,7 @@ using LauncherFactory = std::function<absl::StatusOr<std::unique_ptr<Launcher>>(
 absl::StatusOr<std::unique_ptr<Launcher>> MakeGraphLauncher(const Plan& first,
                                                             engine::Priority priority);
 
-// One launch as a call of its own, for timing the graph against and each kernel alone.
-absl::Status LaunchAlone(const Launch& launch, cudaStream_t stream);
+// A call for each launch, for timing the graph against and each kernel alone.
+absl::Status LaunchPlainly(std::span<const Launch> launches, cudaStream_t stream);
 
 }  // namespace canopy::gpu

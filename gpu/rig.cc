@@ -1,59 +1,60 @@
 #include "gpu/rig.h"
 
-#include <algorithm>
-#include <numeric>
+#include <chrono>
 #include <utility>
 #include <vector>
 
 #include "gpu/cuda.h"
 #include "gpu/device.h"
 #include "gpu/launcher.h"
+#include "gpu/stream.h"
 
 namespace canopy::gpu {
 
+struct Rig::Timing {
+  StageRange stages;
+  std::vector<CudaStream> streams;
+  absl::Duration total;
+
+  // Repeats write the same values to the same places, or garbage that a fresh run replaces.
+  absl::StatusOr<absl::Duration> Repeat(const Plan& plan, size_t rounds) const {
+    const auto start = std::chrono::steady_clock::now();
+    for (size_t i = 0; i < rounds * streams.size(); ++i) {
+      ABSL_RETURN_IF_ERROR(LaunchPlainly(plan, streams[i % streams.size()].get()));
+    }
+    for (const CudaStream& stream : streams) CUDA_RETURN_IF_ERROR(cudaStreamSynchronize, stream.get());
+    return absl::FromChrono(std::chrono::steady_clock::now() - start) / (rounds * streams.size());
+  }
+
+  absl::Status Add(const Plan& plan) {
+    constexpr absl::Duration kLongEnough = absl::Milliseconds(15);
+    Plan before;
+    Plan timed;
+    for (const Launch& launch : plan) {
+      if (launch.stage <= stages.last) (launch.stage < stages.first ? before : timed).push_back(launch);
+    }
+    ABSL_RETURN_IF_ERROR(LaunchPlainly(before, streams.front().get()));
+    CUDA_RETURN_IF_ERROR(cudaStreamSynchronize, streams.front().get());
+    ABSL_ASSIGN_OR_RETURN(const absl::Duration rough, Repeat(timed, 1));
+    ABSL_ASSIGN_OR_RETURN(const absl::Duration time, Repeat(timed, 1 + kLongEnough / (rough * streams.size())));
+    total += time;
+    return absl::OkStatus();
+  }
+};
+
 class Rig::SwitchedLauncher final : public Launcher {
  public:
-  SwitchedLauncher(Rig& rig, std::unique_ptr<Launcher> graph)
-      : rig_(rig), graph_(std::move(graph)) {}
+  SwitchedLauncher(Rig& rig, std::unique_ptr<Launcher> graph) : rig_(rig), graph_(std::move(graph)) {}
 
   absl::Status Submit(const Plan& plan, cudaStream_t stream) override {
-    if (rig_.launching_ == Launching::kGraph) return graph_->Submit(plan, stream);
-    if (rig_.launching_ == Launching::kTimed) return SubmitTimed(plan, stream);
-    for (const Launch& launch : plan) ABSL_RETURN_IF_ERROR(LaunchAlone(launch, stream));
-    return absl::OkStatus();
+    if (rig_.timing_ != nullptr) ABSL_RETURN_IF_ERROR(rig_.timing_->Add(plan));
+    return rig_.use_graphs_ ? graph_->Submit(plan, stream) : LaunchPlainly(plan, stream);
   }
 
  private:
-  absl::Status SubmitTimed(const Plan& plan, cudaStream_t stream) {
-    while (marks_.size() <= plan.size()) {
-      cudaEvent_t mark = nullptr;
-      CUDA_RETURN_IF_ERROR(cudaEventCreate, &mark);
-      marks_.emplace_back(mark);
-    }
-    CUDA_RETURN_IF_ERROR(cudaEventRecord, marks_[0].get(), stream);
-    for (size_t i = 0; i < plan.size(); ++i) {
-      ABSL_RETURN_IF_ERROR(LaunchAlone(plan[i], stream));
-      CUDA_RETURN_IF_ERROR(cudaEventRecord, marks_[i + 1].get(), stream);
-    }
-    CUDA_RETURN_IF_ERROR(cudaStreamSynchronize, stream);
-    for (size_t i = 0; i < plan.size(); ++i) {
-      float milliseconds = 0;
-      CUDA_RETURN_IF_ERROR(cudaEventElapsedTime, &milliseconds, marks_[i].get(),
-                           marks_[i + 1].get());
-      rig_.times_.stages[static_cast<size_t>(plan[i].stage)] += absl::Milliseconds(milliseconds);
-    }
-    return absl::OkStatus();
-  }
-
   Rig& rig_;
   std::unique_ptr<Launcher> graph_;
-  std::vector<Event> marks_;
 };
-
-absl::Duration StageTimes::Sum(Stage first, Stage last) const {
-  return std::reduce(stages.begin() + static_cast<int>(first),
-                     stages.begin() + static_cast<int>(last) + 1);
-}
 
 absl::StatusOr<std::unique_ptr<Rig>> Rig::Open(const Options& options,
                                                engine::Options engine_options) {
@@ -95,20 +96,18 @@ absl::StatusOr<bool> Rig::Fits(const slhdsa::ParameterSet& set, const Policy& po
   return true;
 }
 
-absl::StatusOr<StageTimes> Rig::TimeStages(absl::FunctionRef<absl::Status()> work) {
-  constexpr int kRuns = 3;
-  StageTimes least;
-  least.stages.fill(absl::InfiniteDuration());
-  for (int run = 0; run < kRuns; ++run) {
-    times_ = {};
-    const Launching before = std::exchange(launching_, Launching::kTimed);
-    const absl::Status status = work();
-    launching_ = before;
-    ABSL_RETURN_IF_ERROR(status);
-    for (size_t i = 0; i < kStages; ++i)
-      least.stages[i] = std::min(least.stages[i], times_.stages[i]);
+absl::StatusOr<absl::Duration> Rig::TimeStages(StageRange stages, int streams,
+                                               absl::FunctionRef<absl::Status()> work) {
+  ABSL_RETURN_IF_ERROR(device_->Select());
+  Timing timing{.stages = stages, .streams = std::vector<CudaStream>(streams)};
+  for (CudaStream& stream : timing.streams) {
+    ABSL_ASSIGN_OR_RETURN(stream, CreateStream());
   }
-  return least;
+  timing_ = &timing;
+  const absl::Status status = work();
+  timing_ = nullptr;
+  ABSL_RETURN_IF_ERROR(status);
+  return timing.total;
 }
 
 }  // namespace canopy::gpu

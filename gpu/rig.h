@@ -1,8 +1,6 @@
 // A GPU engine with its insides within reach, for the tuner and canopy-bench. No CUDA headers.
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <memory>
 
 #include "absl/functional/function_ref.h"
@@ -17,18 +15,14 @@ namespace canopy::gpu {
 
 class Device;
 
-enum class Launching : uint8_t {
-  kGraph,  // As in service.
-  kPlain,  // A call for each kernel.
-  kTimed,  // The same, with each kernel timed.
+// Some neighbouring stages of a batch.
+struct StageRange {
+  Stage first;
+  Stage last;
 };
-
-struct StageTimes {
-  std::array<absl::Duration, kStages> stages;
-
-  // From stage `first` to stage `last`.
-  absl::Duration Sum(Stage first, Stage last) const;
-};
+inline constexpr StageRange kTreeSign = {Stage::kTreeChains, Stage::kTreeNodes};
+inline constexpr StageRange kForsSign = {Stage::kForsLeaves, Stage::kForsKey};
+inline constexpr StageRange kWotsSign = {Stage::kWots, Stage::kWots};
 
 // Change its settings only while the engine has no work, cache building included.
 class Rig {
@@ -41,21 +35,25 @@ class Rig {
   const Card& card() const;
   const Policy& policy(const slhdsa::ParameterSet& set) const;
   void set_policy(const slhdsa::ParameterSet& set, const Policy& policy);
-  void set_launching(Launching launching) { launching_ = launching; }
+  // Otherwise each kernel is launched by a call of its own.
+  void set_use_graphs(bool use_graphs) { use_graphs_ = use_graphs; }
 
   // Whether the card's limits on threads, registers and shared memory leave each SM enough warps
   // of the policy's blocks to hide the latency of an instruction.
   absl::StatusOr<bool> Fits(const slhdsa::ParameterSet& set, const Policy& policy) const;
 
-  // The least time of each stage over some runs of `work`, which calls engine() on this thread.
-  absl::StatusOr<StageTimes> TimeStages(absl::FunctionRef<absl::Status()> work);
+  // The time that `work` spends in some stages, when they run over and over with nothing else, on
+  // so many streams at once. `work` calls engine() on this thread, and still gets its results.
+  absl::StatusOr<absl::Duration> TimeStages(StageRange stages, int streams,
+                                            absl::FunctionRef<absl::Status()> work);
 
  private:
   class SwitchedLauncher;
+  struct Timing;
   Rig() = default;
 
-  Launching launching_ = Launching::kGraph;
-  StageTimes times_{};
+  bool use_graphs_ = true;
+  Timing* timing_ = nullptr;
   Device* device_ = nullptr;  // The engine owns it.
   std::unique_ptr<engine::Engine> engine_;
 };

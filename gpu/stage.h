@@ -1,7 +1,6 @@
 // The steps of a batch on the GPU.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 namespace canopy::gpu {
@@ -22,7 +21,5 @@ enum class Stage : uint8_t {
   kVerify,
   kRelease,
 };
-
-inline constexpr size_t kStages = static_cast<size_t>(Stage::kRelease) + 1;
 
 }  // namespace canopy::gpu

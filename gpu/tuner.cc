@@ -25,14 +25,13 @@ constexpr size_t kCacheBytes = 16 << 20;
 struct PartStages {
   Part part;
   std::string_view name;
-  Stage first;
-  Stage last;
+  StageRange stages;
 };
 constexpr std::array<PartStages, 4> kParts = {{
-    {Part::kTree, "TREE_Sign", Stage::kTreeChains, Stage::kTreeLeaves},
-    {Part::kFors, "FORS_Sign", Stage::kForsLeaves, Stage::kForsKey},
-    {Part::kWots, "WOTS_Sign", Stage::kWots, Stage::kWots},
-    {Part::kVerify, "verify", Stage::kVerify, Stage::kVerify},
+    {Part::kTree, "TREE_Sign", kTreeSign},
+    {Part::kFors, "FORS_Sign", kForsSign},
+    {Part::kWots, "WOTS_Sign", kWotsSign},
+    {Part::kVerify, "verify", {Stage::kVerify, Stage::kVerify}},
 }};
 
 // A full batch to sign and one to verify, under a key made for the purpose.
@@ -68,22 +67,22 @@ class Workload {
     return Verify(1);
   }
 
-  // Seconds for an item. Nine parts are of a full batch, and one of an eighth of it.
+  // Seconds for an item, mostly under full load: a twentieth of the weight goes to a batch an
+  // eighth the size on an idle card.
   absl::StatusOr<std::optional<double>> Measure(const PartStages& part, const Policy& policy) {
     ABSL_ASSIGN_OR_RETURN(const bool fits, rig_.Fits(set_, policy));
     if (!fits) return std::nullopt;
     rig_.set_policy(set_, policy);
     const bool verifies = part.part == Part::kVerify;
-    double seconds = 0;
-    for (const auto& [divisor, weight] : {std::pair(1U, 0.9), std::pair(8U, 0.1)}) {
-      ABSL_ASSIGN_OR_RETURN(const StageTimes times, rig_.TimeStages([&] {
-        return verifies ? Verify(divisor) : Sign(divisor);
-      }));
+    const auto per_item = [&](uint32_t divisor, int streams) -> absl::StatusOr<double> {
+      const auto work = [&] { return verifies ? Verify(divisor) : Sign(divisor); };
+      ABSL_ASSIGN_OR_RETURN(const absl::Duration time, rig_.TimeStages(part.stages, streams, work));
       const size_t count = Share(verifies ? verifies_.size() : signs_.size(), divisor);
-      seconds += weight * absl::ToDoubleSeconds(times.Sum(part.first, part.last)) /
-                 static_cast<double>(count);
-    }
-    return seconds;
+      return absl::ToDoubleSeconds(time) / static_cast<double>(count);
+    };
+    ABSL_ASSIGN_OR_RETURN(const double loaded, per_item(1, rig_.engine().info().sign_streams));
+    ABSL_ASSIGN_OR_RETURN(const double idle, per_item(8, 1));
+    return 0.95 * loaded + 0.05 * idle;
   }
 
  private:

@@ -1,0 +1,71 @@
+#include "server/tune_command.h"
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <iostream>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "common/data_folder.h"
+#include "common/files.h"
+#include "gpu/tuner.h"
+
+namespace canopy::server {
+namespace {
+
+struct Arguments {
+  common::DataFolder data{common::DefaultDataFolder()};
+  gpu::Options gpu;
+  std::vector<std::string> sets;
+  bool exhaustive = false;
+};
+
+absl::Status Tune(Arguments args) {
+  std::vector<const slhdsa::ParameterSet*> sets;
+  for (const std::string& name : args.sets) {
+    ABSL_ASSIGN_OR_RETURN(sets.emplace_back(), slhdsa::FindParameterSet(name));
+  }
+  if (sets.empty()) {
+    for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) sets.push_back(&set);
+  }
+  if (const absl::Status usable = gpu::CountDevices().status(); !usable.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat("tuning needs a GPU: ", usable.message()));
+  }
+  std::filesystem::path& profile = args.gpu.profile;
+  if (profile.empty()) profile = args.data.tuning_profile();
+  if (std::error_code error; !is_directory(absolute(profile, error).parent_path(), error)) {
+    return common::InFile(profile, absl::NotFoundError(
+        "its folder does not exist; run `canopyd init`, or give --tuning-profile"));
+  }
+  const auto print = [](std::string_view line) { std::cout << line << '\n' << std::flush; };
+  ABSL_ASSIGN_OR_RETURN(const std::string text, gpu::Tune(args.gpu, sets, args.exhaustive, print));
+  ABSL_RETURN_IF_ERROR(common::WriteFile(profile, slhdsa::AsBytes(text), {.replace = true, .mode = 0644}));
+  print(absl::StrCat("Wrote ", profile.native(), ", which `canopyd serve` loads when it starts"));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddTuneCommand(CLI::App& app, absl::Status& result) {
+  const auto args = std::make_shared<Arguments>();
+  CLI::App* tune = app.add_subcommand("tune", "Find the fastest kernel settings for an idle GPU");
+  tune->callback([args, &result] { result = Tune(*args); });
+  tune->add_option("--data", args->data.root, "The data folder")
+      ->envname("CANOPY_DATA")
+      ->type_name("DIR")
+      ->default_str(args->data.root);
+  tune->add_option("--tuning-profile", args->gpu.profile, "The file to write")
+      ->envname("CANOPY_TUNING_PROFILE")
+      ->type_name("FILE")
+      ->default_str("DATA/tuning.json");
+  tune->add_option("--parameter-set", args->sets, "The sets to tune; the others keep their settings")
+      ->delimiter(',')
+      ->default_str("all");
+  tune->add_option("--device", args->gpu.device, "The GPU to measure")->capture_default_str();
+  tune->add_flag("--exhaustive", args->exhaustive, "Also measure every setting, and compare");
+}
+
+}  // namespace canopy::server
