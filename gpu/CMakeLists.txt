@@ -11,6 +11,7 @@ canopy_kernel_library(canopy_kernels sha2_kernels.cu shake_kernels.cu transfer.c
 
 add_library(canopy_gpu STATIC
   device.cc
+  energy.cc
   gpu_backend.cc
   launcher.cc
   plan.cc

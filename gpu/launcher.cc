@@ -91,7 +91,8 @@ absl::Status LaunchPlainly(std::span<const Launch> launches, cudaStream_t stream
   for (const Launch& launch : launches) {
     void* argument = nullptr;
     const cudaKernelNodeParams kernel = NodeParameters(launch, argument);
-    CUDA_RETURN_IF_ERROR(cudaLaunchKernel, kernel.func, kernel.gridDim, kernel.blockDim, kernel.kernelParams, 0, stream);
+    CUDA_RETURN_IF_ERROR(cudaLaunchKernel, kernel.func, kernel.gridDim, kernel.blockDim,
+                         kernel.kernelParams, 0, stream);
   }
   return absl::OkStatus();
 }

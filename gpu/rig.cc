@@ -1,11 +1,13 @@
 #include "gpu/rig.h"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 #include <vector>
 
 #include "gpu/cuda.h"
 #include "gpu/device.h"
+#include "gpu/energy.h"
 #include "gpu/launcher.h"
 #include "gpu/stream.h"
 
@@ -22,7 +24,8 @@ struct Rig::Timing {
     for (size_t i = 0; i < rounds * streams.size(); ++i) {
       ABSL_RETURN_IF_ERROR(LaunchPlainly(plan, streams[i % streams.size()].get()));
     }
-    for (const CudaStream& stream : streams) CUDA_RETURN_IF_ERROR(cudaStreamSynchronize, stream.get());
+    for (const CudaStream& stream : streams)
+      CUDA_RETURN_IF_ERROR(cudaStreamSynchronize, stream.get());
     return absl::FromChrono(std::chrono::steady_clock::now() - start) / (rounds * streams.size());
   }
 
@@ -31,12 +34,14 @@ struct Rig::Timing {
     Plan before;
     Plan timed;
     for (const Launch& launch : plan) {
-      if (launch.stage <= stages.last) (launch.stage < stages.first ? before : timed).push_back(launch);
+      if (launch.stage <= stages.last)
+        (launch.stage < stages.first ? before : timed).push_back(launch);
     }
     ABSL_RETURN_IF_ERROR(LaunchPlainly(before, streams.front().get()));
     CUDA_RETURN_IF_ERROR(cudaStreamSynchronize, streams.front().get());
     ABSL_ASSIGN_OR_RETURN(const absl::Duration rough, Repeat(timed, 1));
-    ABSL_ASSIGN_OR_RETURN(const absl::Duration time, Repeat(timed, 1 + kLongEnough / (rough * streams.size())));
+    ABSL_ASSIGN_OR_RETURN(const absl::Duration time,
+                          Repeat(timed, 1 + kLongEnough / (rough * streams.size())));
     total += time;
     return absl::OkStatus();
   }
@@ -44,11 +49,20 @@ struct Rig::Timing {
 
 class Rig::SwitchedLauncher final : public Launcher {
  public:
-  SwitchedLauncher(Rig& rig, std::unique_ptr<Launcher> graph) : rig_(rig), graph_(std::move(graph)) {}
+  SwitchedLauncher(Rig& rig, std::unique_ptr<Launcher> graph)
+      : rig_(rig), graph_(std::move(graph)) {}
 
   absl::Status Submit(const Plan& plan, cudaStream_t stream) override {
-    if (rig_.timing_ != nullptr) ABSL_RETURN_IF_ERROR(rig_.timing_->Add(plan));
-    return rig_.use_graphs_ ? graph_->Submit(plan, stream) : LaunchPlainly(plan, stream);
+    if (rig_.timing_ != nullptr) {
+      ABSL_RETURN_IF_ERROR(rig_.timing_->Add(plan));
+    }
+    const auto start = std::chrono::steady_clock::now();
+    ABSL_RETURN_IF_ERROR(rig_.use_graphs_ ? graph_->Submit(plan, stream)
+                                          : LaunchPlainly(plan, stream));
+    if (rig_.submits_ != nullptr) {
+      rig_.submits_->push_back(absl::FromChrono(std::chrono::steady_clock::now() - start));
+    }
+    return absl::OkStatus();
   }
 
  private:
@@ -109,5 +123,19 @@ absl::StatusOr<absl::Duration> Rig::TimeStages(StageRange stages, int streams,
   ABSL_RETURN_IF_ERROR(status);
   return timing.total;
 }
+
+absl::StatusOr<absl::Duration> Rig::TimeSubmitting(absl::FunctionRef<absl::Status()> work) {
+  constexpr size_t kBatches = 40;
+  std::vector<absl::Duration> submits;
+  submits_ = &submits;
+  absl::Status status;
+  while (status.ok() && submits.size() < kBatches) status = work();
+  submits_ = nullptr;
+  ABSL_RETURN_IF_ERROR(status);
+  std::ranges::sort(submits);
+  return submits[submits.size() / 2];
+}
+
+std::optional<double> Rig::joules() const { return JoulesUsed(device_->ordinal()); }
 
 }  // namespace canopy::gpu

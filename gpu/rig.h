@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -47,6 +49,11 @@ class Rig {
   absl::StatusOr<absl::Duration> TimeStages(StageRange stages, int streams,
                                             absl::FunctionRef<absl::Status()> work);
 
+  // The median time that submitting a batch of `work` takes; it calls engine() on this thread.
+  absl::StatusOr<absl::Duration> TimeSubmitting(absl::FunctionRef<absl::Status()> work);
+
+  std::optional<double> joules() const;  // See JoulesUsed.
+
  private:
   class SwitchedLauncher;
   struct Timing;
@@ -54,6 +61,7 @@ class Rig {
 
   bool use_graphs_ = true;
   Timing* timing_ = nullptr;
+  std::vector<absl::Duration>* submits_ = nullptr;
   Device* device_ = nullptr;  // The engine owns it.
   std::unique_ptr<engine::Engine> engine_;
 };

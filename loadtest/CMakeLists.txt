@@ -29,6 +29,7 @@ target_link_libraries(canopy-load PRIVATE
 
 add_executable(canopy-bench
   bench_callers.cc
+  bench_gpu.cc
   bench_main.cc
   bench_reference.cc
   bench_report.cc

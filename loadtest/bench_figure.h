@@ -5,6 +5,9 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "engine/backend.h"
 #include "loadtest/bench_timer.h"
@@ -20,6 +23,9 @@ struct CacheFigures {
   double idle_p99_ms;
 };
 
+// Further figures that go with a line, by their names in JSON.
+using Details = std::vector<std::pair<std::string, double>>;
+
 struct Figure {
   std::string backend;  // "gpu", "cpu" or "openssl".
   std::string device;
@@ -31,6 +37,9 @@ struct Figure {
   int callers;
   std::optional<CacheFigures> cache;
   Measurement measured;
+  std::string_view without;      // The technique that was switched off, if any.
+  std::optional<double> joules;  // For each item, of the whole card.
+  Details details;
 
   // An engine's latency figure: one item at a time.
   bool lone() const { return batch == 1 && callers == 1 && backend != "openssl"; }

@@ -70,6 +70,7 @@ void AddOptions(CLI::App& app, Arguments& arguments) {
   app.add_option("--profile", arguments.gpu.profile, "For gpu: a file from canopyd tune")
       ->check(CLI::ExistingFile)
       ->delimiter('\0');
+  app.add_flag("--techniques", plan.techniques, "For gpu: also with each technique switched off");
   app.add_flag("--json", arguments.json, "One JSON object a line");
 }
 
@@ -93,12 +94,10 @@ absl::Status Run(Arguments arguments) {
     ABSL_RETURN_IF_ERROR(BenchOpenSsl(arguments.cpu.threads, arguments.plan, report));
   }
   if (absl::c_linear_search(arguments.backends, "cpu")) {
-    ABSL_RETURN_IF_ERROR(
-        BenchEngine([&] { return cpu::CreateBackend(arguments.cpu); }, arguments.plan, report));
+    ABSL_RETURN_IF_ERROR(BenchCpu(arguments.cpu, arguments.plan, report));
   }
   if (absl::c_linear_search(arguments.backends, "gpu")) {
-    ABSL_RETURN_IF_ERROR(
-        BenchEngine([&] { return gpu::CreateBackend(arguments.gpu); }, arguments.plan, report));
+    ABSL_RETURN_IF_ERROR(BenchGpu(arguments.gpu, arguments.plan, report));
   }
   return absl::OkStatus();
 }

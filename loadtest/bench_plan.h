@@ -30,6 +30,7 @@ struct BenchPlan {
   // The tree cache, for one key or shared by all. The default is the backend's for one key.
   std::optional<size_t> cache_bytes;
   Timing timing;
+  bool techniques = false;  // On a GPU, repeat each figure with each technique switched off.
 };
 
 }  // namespace canopy::loadtest

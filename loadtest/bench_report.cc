@@ -13,7 +13,7 @@ std::string_view NameOf(engine::Operation operation) {
   return operation == engine::Operation::kVerify ? "verify" : "keygen";
 }
 
-constexpr std::string_view kRow = "%-11s %-9s %6s %5s %5s %6s %7s %12s %6s %10s %7s %7s\n";
+constexpr std::string_view kRow = "%-11s %-9s %6s %5s %5s %6s %7s %12s %6s %10s %7s %7s %8s%s\n";
 
 }  // namespace
 
@@ -60,6 +60,9 @@ void BenchReport::PrintJson(const Figure& figure) {
     line["building_p99_ms"] = figure.cache->building_p99_ms;
     line["idle_p99_ms"] = figure.cache->idle_p99_ms;
   }
+  if (!figure.without.empty()) line["without"] = figure.without;
+  if (figure.joules) line["joules"] = *figure.joules;
+  for (const auto& [name, value] : figure.details) line[name] = value;
   out_ << line << '\n';
 }
 
@@ -67,7 +70,7 @@ void BenchReport::PrintRow(const Figure& figure) {
   if (std::exchange(device_, figure.device) != figure.device) {
     out_ << '\n' << figure.backend << ": " << device_ << '\n';
     out_ << absl::StrFormat(kRow, "set", "operation", "passes", "cache", "keys", "batch", "callers",
-                            "per second", "spread", "latency ms", "peer", "ceiling");
+                            "per second", "spread", "latency ms", "peer", "ceiling", "joules", "");
   }
   const std::optional<CacheFigures>& cache = figure.cache;
   if (cache && std::exchange(last_build_seconds_, cache->build_seconds) != cache->build_seconds) {
@@ -87,7 +90,12 @@ void BenchReport::PrintRow(const Figure& figure) {
       absl::StrFormat("%.*f", measured.per_second < 100 ? 2 : 0, measured.per_second),
       absl::StrFormat("%.1f%%", 100 * measured.spread),
       absl::StrFormat("%.3f", measured.latency_ms), peer ? absl::StrFormat("%.2fx", *peer) : "-",
-      ceiling ? absl::StrFormat("%.1f%%", 100 * *ceiling) : "-");
+      ceiling ? absl::StrFormat("%.1f%%", 100 * *ceiling) : "-",
+      figure.joules ? absl::StrFormat("%.2g", *figure.joules) : "-",
+      figure.without.empty() ? "" : absl::StrFormat("  without %s", figure.without));
+  for (const auto& [name, value] : figure.details) {
+    out_ << absl::StrFormat("  %s: %.*f\n", name, value < 1000 ? 1 : 0, value);
+  }
 }
 
 }  // namespace canopy::loadtest

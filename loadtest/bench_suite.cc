@@ -14,7 +14,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "engine/engine.h"
+#include "gpu/rig.h"
 #include "loadtest/bench_callers.h"
+#include "loadtest/bench_gpu.h"
 
 namespace canopy::loadtest {
 namespace {
@@ -50,21 +52,27 @@ absl::StatusOr<double> TrickleP99(Engine& engine, KeyList keys,
   return 1e3 * Quantile(durations, 0.99);
 }
 
+// An engine to time, and the rig around it if it is a GPU's.
+struct Subject {
+  std::shared_ptr<Engine> engine;
+  gpu::Rig* rig = nullptr;
+};
+using SubjectFactory = std::function<absl::StatusOr<Subject>(const engine::Options&)>;
+
 class EngineBench {
  public:
-  EngineBench(const BackendFactory& create, const BenchPlan& plan, BenchReport& report)
+  EngineBench(const SubjectFactory& create, const BenchPlan& plan, BenchReport& report)
       : create_(create), plan_(plan), report_(report) {}
 
   absl::Status Run() {
-    ABSL_ASSIGN_OR_RETURN(auto backend, create_());
-    cache_bytes_ = plan_.cache_bytes.value_or(backend->info().cache_bytes_per_key);
-    ABSL_ASSIGN_OR_RETURN(plain_, Engine::Create(std::move(backend), {.cache_bytes = 0}));
+    ABSL_ASSIGN_OR_RETURN(plain_, create_({.cache_bytes = 0}));
+    cache_bytes_ = plan_.cache_bytes.value_or(plain_.engine->info().cache_bytes_per_key);
     for (const ParameterSet* set : plan_.sets) {
       std::vector<uint32_t> key_counts = plan_.keys;
       if (key_counts.empty()) key_counts = {1};
       for (const uint32_t count : key_counts) ABSL_RETURN_IF_ERROR(RunKeys(*set, count));
       if (plan_.keys.empty() && set->short_name() == "SHA2-128f" && WantsCache()) {
-        ABSL_ASSIGN_OR_RETURN(const Keys keys, MakeKeys(*plain_, *set, kManyKeys));
+        ABSL_ASSIGN_OR_RETURN(const Keys keys, MakeKeys(*plain_.engine, *set, kManyKeys));
         ABSL_RETURN_IF_ERROR(RunCached(keys));
       }
     }
@@ -78,10 +86,10 @@ class EngineBench {
   }
 
   absl::Status RunKeys(const ParameterSet& set, uint32_t count) {
-    ABSL_ASSIGN_OR_RETURN(const Keys keys, MakeKeys(*plain_, set, count));
+    ABSL_ASSIGN_OR_RETURN(const Keys keys, MakeKeys(*plain_.engine, set, count));
     for (const Operation operation : plan_.operations) {
       if (operation != Operation::kSign || absl::c_linear_search(plan_.cache, false)) {
-        ABSL_RETURN_IF_ERROR(RunFigures(*plain_, operation, keys, std::nullopt));
+        ABSL_RETURN_IF_ERROR(RunFigures(plain_, operation, keys, std::nullopt));
       }
       if (operation == Operation::kSign && WantsCache()) {
         ABSL_RETURN_IF_ERROR(RunCached(keys));
@@ -91,56 +99,52 @@ class EngineBench {
   }
 
   absl::Status RunCached(const Keys& keys) {
-    if (cached_ == nullptr) {
-      ABSL_ASSIGN_OR_RETURN(auto backend, create_());
-      const engine::Options options{.cache_bytes_per_key = cache_bytes_,
-                                    .cache_bytes = cache_bytes_};
-      ABSL_ASSIGN_OR_RETURN(cached_, Engine::Create(std::move(backend), options));
+    if (cached_.engine == nullptr) {
+      ABSL_ASSIGN_OR_RETURN(
+          cached_, create_({.cache_bytes_per_key = cache_bytes_, .cache_bytes = cache_bytes_}));
     }
     ABSL_ASSIGN_OR_RETURN(const CacheFigures cache, BuildCache(keys));
-    return RunFigures(*cached_, Operation::kSign, keys, cache);
+    return RunFigures(cached_, Operation::kSign, keys, cache);
   }
 
   absl::StatusOr<CacheFigures> BuildCache(const Keys& keys) {
     CacheFigures figures{};
-    ABSL_RETURN_IF_ERROR(plain_->SetPasses(plan_.passes.back()));
-    ABSL_RETURN_IF_ERROR(cached_->SetPasses(plan_.passes.back()));
+    ABSL_RETURN_IF_ERROR(plain_.engine->SetPasses(plan_.passes.back()));
+    ABSL_RETURN_IF_ERROR(cached_.engine->SetPasses(plan_.passes.back()));
     const double idle_until = Now() + plan_.timing.seconds;
-    ABSL_ASSIGN_OR_RETURN(figures.idle_p99_ms, TrickleP99(*plain_, keys, [&](double rest) {
+    ABSL_ASSIGN_OR_RETURN(figures.idle_p99_ms, TrickleP99(*plain_.engine, keys, [&](double rest) {
                             absl::SleepFor(absl::Seconds(std::min(rest, idle_until - Now())));
                             return Now() >= idle_until;
                           }));
 
-    ABSL_RETURN_IF_ERROR(cached_->WaitForCache());  // Frees the last keys' trees.
+    ABSL_RETURN_IF_ERROR(cached_.engine->WaitForCache());  // Frees the last keys' trees.
     const double start = Now();
-    for (const auto& key : keys) cached_->Warm(key);
+    for (const auto& key : keys) cached_.engine->Warm(key);
     auto built = std::async(std::launch::async, [&] {
-      absl::Status status = cached_->WaitForCache();
+      absl::Status status = cached_.engine->WaitForCache();
       figures.build_seconds = Now() - start;
       return status;
     });
-    ABSL_ASSIGN_OR_RETURN(figures.building_p99_ms, TrickleP99(*cached_, keys, [&](double rest) {
-                            return built.wait_for(std::chrono::duration<double>(rest)) ==
-                                   std::future_status::ready;
-                          }));
+    ABSL_ASSIGN_OR_RETURN(
+        figures.building_p99_ms, TrickleP99(*cached_.engine, keys, [&](double rest) {
+          return built.wait_for(std::chrono::duration<double>(rest)) == std::future_status::ready;
+        }));
     ABSL_RETURN_IF_ERROR(built.get());
-    for (const engine::CacheStats& stats : cached_->cache_stats()) {
+    for (const engine::CacheStats& stats : cached_.engine->cache_stats()) {
       figures.layers = stats.keys == keys.size() ? stats.min_layers : 0;
       figures.bytes = stats.bytes;
     }
     return figures;
   }
 
-  absl::Status RunFigures(Engine& engine, Operation operation, const Keys& keys,
+  absl::Status RunFigures(const Subject& subject, Operation operation, const Keys& keys,
                           const std::optional<CacheFigures>& cache) {
+    Engine& engine = *subject.engine;
+    const bool headline =
+        operation == Operation::kSign && keys.size() == 1 && cache.has_value() == WantsCache();
     std::vector<uint32_t> batches = plan_.batches;
-    if (batches.empty()) {
-      batches = {0};
-      // The latency figure goes with the headline rate.
-      if (operation == Operation::kSign && keys.size() == 1 && cache.has_value() == WantsCache()) {
-        batches.push_back(1);
-      }
-    }
+    if (batches.empty())
+      batches = headline ? std::vector<uint32_t>{0, 1} : std::vector<uint32_t>{0};
     const std::vector<uint32_t> one_pass = {1};
     for (const uint32_t passes : operation == Operation::kVerify ? one_pass : plan_.passes) {
       ABSL_RETURN_IF_ERROR(engine.SetPasses(passes));
@@ -158,26 +162,76 @@ class EngineBench {
         if (figure.callers == 0) {
           figure.callers = batch == 1 ? 1 : engine.concurrency(operation, engine::Priority::kBulk);
         }
-        ABSL_ASSIGN_OR_RETURN(const Callers callers,
-                              EngineCallers(engine, operation, keys, figure.batch, figure.callers));
-        ABSL_ASSIGN_OR_RETURN(figure.measured, Measure(callers, figure.batch, plan_.timing));
-        report_.Add(figure);
+        if (subject.rig != nullptr && headline && batch == 0 && passes == 1) {
+          ABSL_ASSIGN_OR_RETURN(figure.details, MeasureKernels(*subject.rig, keys, figure.batch));
+        }
+        ABSL_RETURN_IF_ERROR(Report(subject, keys, figure));
+        if (subject.rig != nullptr && plan_.techniques) {
+          ABSL_RETURN_IF_ERROR(ReportTechniques(subject, keys, figure));
+        }
       }
     }
     return absl::OkStatus();
   }
 
-  const BackendFactory& create_;
+  absl::Status Report(const Subject& subject, const Keys& keys, Figure figure) {
+    ABSL_ASSIGN_OR_RETURN(const Callers callers, EngineCallers(*subject.engine, figure.operation,
+                                                               keys, figure.batch, figure.callers));
+    const auto joules = [&] {
+      return subject.rig != nullptr ? subject.rig->joules() : std::nullopt;
+    };
+    const std::optional<double> before = joules();
+    const double start = Now();
+    ABSL_ASSIGN_OR_RETURN(figure.measured, Measure(callers, figure.batch, plan_.timing));
+    if (const std::optional<double> after = joules(); before && after) {
+      figure.joules = (*after - *before) / (Now() - start) / figure.measured.per_second;
+    }
+    report_.Add(figure);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReportTechniques(const Subject& subject, const Keys& keys, Figure figure) {
+    gpu::Rig& rig = *subject.rig;
+    const gpu::Policy tuned = rig.policy(*figure.set);
+    figure.details.clear();
+    for (const Technique& technique : Techniques()) {
+      gpu::Policy policy = tuned;
+      bool use_graphs = true;
+      technique.switch_off(policy, use_graphs);
+      rig.set_policy(*figure.set, policy);
+      rig.set_use_graphs(use_graphs);
+      figure.without = technique.name;
+      ABSL_RETURN_IF_ERROR(Report(subject, keys, figure));
+    }
+    rig.set_policy(*figure.set, tuned);
+    rig.set_use_graphs(true);
+    return absl::OkStatus();
+  }
+
+  const SubjectFactory& create_;
   const BenchPlan& plan_;
   BenchReport& report_;
   size_t cache_bytes_ = 0;
-  std::unique_ptr<Engine> plain_;
-  std::unique_ptr<Engine> cached_;
+  Subject plain_;
+  Subject cached_;
 };
 
 }  // namespace
 
-absl::Status BenchEngine(const BackendFactory& create, const BenchPlan& plan, BenchReport& report) {
+absl::Status BenchCpu(const cpu::Options& options, const BenchPlan& plan, BenchReport& report) {
+  const SubjectFactory create = [&](const engine::Options& wanted) -> absl::StatusOr<Subject> {
+    ABSL_ASSIGN_OR_RETURN(auto backend, cpu::CreateBackend(options));
+    ABSL_ASSIGN_OR_RETURN(auto engine, Engine::Create(std::move(backend), wanted));
+    return Subject{std::move(engine)};
+  };
+  return EngineBench(create, plan, report).Run();
+}
+
+absl::Status BenchGpu(const gpu::Options& options, const BenchPlan& plan, BenchReport& report) {
+  const SubjectFactory create = [&](const engine::Options& wanted) -> absl::StatusOr<Subject> {
+    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<gpu::Rig> rig, gpu::Rig::Open(options, wanted));
+    return Subject{{rig, &rig->engine()}, rig.get()};
+  };
   return EngineBench(create, plan, report).Run();
 }
 

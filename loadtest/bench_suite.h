@@ -1,20 +1,17 @@
 // Works through a plan's figures on one backend.
 #pragma once
 
-#include <functional>
-#include <memory>
-
-#include "absl/status/statusor.h"
-#include "engine/backend.h"
+#include "absl/status/status.h"
+#include "cpu/cpu_backend.h"
+#include "gpu/gpu_backend.h"
 #include "loadtest/bench_plan.h"
 #include "loadtest/bench_report.h"
 
 namespace canopy::loadtest {
 
-using BackendFactory = std::function<absl::StatusOr<std::unique_ptr<engine::Backend>>()>;
-
-// Builds each cache once, for all the figures that use it.
-absl::Status BenchEngine(const BackendFactory& create, const BenchPlan& plan, BenchReport& report);
+// These build each cache once, for all the figures that use it.
+absl::Status BenchCpu(const cpu::Options& options, const BenchPlan& plan, BenchReport& report);
+absl::Status BenchGpu(const gpu::Options& options, const BenchPlan& plan, BenchReport& report);
 
 absl::Status BenchOpenSsl(int threads, const BenchPlan& plan, BenchReport& report);
 

@@ -37,12 +37,14 @@ absl::Status Tune(Arguments args) {
   std::filesystem::path& profile = args.gpu.profile;
   if (profile.empty()) profile = args.data.tuning_profile();
   if (std::error_code error; !is_directory(absolute(profile, error).parent_path(), error)) {
-    return common::InFile(profile, absl::NotFoundError(
-        "its folder does not exist; run `canopyd init`, or give --tuning-profile"));
+    return common::InFile(
+        profile, absl::NotFoundError(
+                     "its folder does not exist; run `canopyd init`, or give --tuning-profile"));
   }
   const auto print = [](std::string_view line) { std::cout << line << '\n' << std::flush; };
   ABSL_ASSIGN_OR_RETURN(const std::string text, gpu::Tune(args.gpu, sets, args.exhaustive, print));
-  ABSL_RETURN_IF_ERROR(common::WriteFile(profile, slhdsa::AsBytes(text), {.replace = true, .mode = 0644}));
+  ABSL_RETURN_IF_ERROR(
+      common::WriteFile(profile, slhdsa::AsBytes(text), {.replace = true, .mode = 0644}));
   print(absl::StrCat("Wrote ", profile.native(), ", which `canopyd serve` loads when it starts"));
   return absl::OkStatus();
 }
@@ -61,7 +63,8 @@ void AddTuneCommand(CLI::App& app, absl::Status& result) {
       ->envname("CANOPY_TUNING_PROFILE")
       ->type_name("FILE")
       ->default_str("DATA/tuning.json");
-  tune->add_option("--parameter-set", args->sets, "The sets to tune; the others keep their settings")
+  tune->add_option("--parameter-set", args->sets,
+                   "The sets to tune; the others keep their settings")
       ->delimiter(',')
       ->default_str("all");
   tune->add_option("--device", args->gpu.device, "The GPU to measure")->capture_default_str();

@@ -1,0 +1,36 @@
+#include "gpu/energy.h"
+
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
+
+#include <array>
+#include <cstdint>
+
+namespace canopy::gpu {
+namespace {
+
+// NVML comes with the driver, so it is looked up and not linked. Its functions return 0 on success.
+template <typename... Arguments>
+bool Nvml(const char* name, Arguments... arguments) {
+  static void* const library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+  void* const function = library != nullptr ? dlsym(library, name) : nullptr;
+  return function != nullptr &&
+         reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
+}
+
+}  // namespace
+
+std::optional<double> JoulesUsed(int device) {
+  static const bool started = Nvml("nvmlInit_v2");
+  std::array<char, 32> bus{};
+  void* handle = nullptr;
+  uint64_t millijoules = 0;
+  if (!started || cudaDeviceGetPCIBusId(bus.data(), bus.size(), device) != cudaSuccess ||
+      !Nvml("nvmlDeviceGetHandleByPciBusId_v2", bus.data(), &handle) ||
+      !Nvml("nvmlDeviceGetTotalEnergyConsumption", handle, &millijoules)) {
+    return std::nullopt;
+  }
+  return static_cast<double>(millijoules) / 1000;
+}
+
+}  // namespace canopy::gpu
