@@ -20,6 +20,8 @@ using engine::Operation;
 using slhdsa::ParameterSet;
 
 constexpr int kMaxThreads = 1024;
+// Enough for two layers of every "s" set, and six of the 128f sets.
+constexpr size_t kMaxCacheBytesPerKey = size_t{6400} * 1024;
 // Waking the pool, and being woken by it.
 constexpr absl::Duration kHandOver = absl::Microseconds(50);
 
@@ -120,8 +122,8 @@ class CpuBackend final : public engine::Backend {
               .sign_streams = threads > 4 ? 3 : 2,
               .verify_streams = threads > 4 ? 4 : 2,
               .urgent_streams = 2,
-              .cache_bytes_per_key = instructions_.cache_bytes,
-              .cache_bytes = instructions_.cache_bytes * threads},
+              .cache_bytes_per_key = std::min(CacheBytes() / 2, kMaxCacheBytesPerKey),
+              .cache_bytes = CacheBytes()},
         pool_(threads) {}
 
   const engine::BackendInfo& info() const override { return info_; }
@@ -154,6 +156,9 @@ class CpuBackend final : public engine::Backend {
   }
 
  private:
+  // What the machine builds in a few seconds. Fewer threads get the same cache, later.
+  size_t CacheBytes() const { return instructions_.cache_bytes * UsableCores(); }
+
   InstructionSet instructions_;
   uint32_t threads_;
   engine::BackendInfo info_;

@@ -17,7 +17,7 @@ struct InstructionSet {
   std::string_view name;
   Kernels kernels;
   engine::HashRates rates;  // Of one typical core. Batches and queues are sized by them.
-  size_t cache_bytes;       // What that core builds in a second or two.
+  size_t cache_bytes;       // What that core builds in two to five seconds.
 };
 
 // FAILED_PRECONDITION if the processor lacks it. The default is the widest that it has.

@@ -7,7 +7,7 @@
 namespace canopy::cpu {
 
 size_t LeafPieces(const Pass& pass, std::span<const Tree> trees) {
-  return (trees.size() * pass.set.leaves() + pass.lanes() - 1) / pass.lanes();
+  return PiecesFor(trees.size() * pass.set.leaves(), pass.lanes());
 }
 
 void ComputeLeaves(const Pass& pass, std::span<const Tree> trees, size_t piece) {

@@ -12,6 +12,10 @@
 
 namespace canopy::cpu {
 
+constexpr size_t PiecesFor(size_t items, size_t per_piece) {
+  return (items + per_piece - 1) / per_piece;
+}
+
 // One instance of RunKernel.
 struct Kernels {
   uint32_t register_bytes;

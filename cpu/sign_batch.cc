@@ -39,8 +39,7 @@ class Signer {
   }
 
   size_t pieces() const {
-    return LeafPieces(pass_, uncached_) +
-           (Subtrees() + SubtreesPerPiece() - 1) / SubtreesPerPiece();
+    return LeafPieces(pass_, uncached_) + PiecesFor(Subtrees(), SubtreesPerPiece());
   }
   void RunPiece(size_t piece) const {
     const size_t leaf_pieces = LeafPieces(pass_, uncached_);
@@ -212,16 +211,17 @@ void SignBatch(Workplace& place, const engine::Batch& batch) {
                         place.staging.sign_jobs[pass].first(batch.count), place.scratch[pass]);
     pieces = std::max(pieces, passes.back().pieces());
   }
-  place.pool.Run(place.priority, pieces * batch.passes, [&](size_t i) {
+  const auto compute = [&](size_t i) {
     const Signer& pass = passes[i % batch.passes];
     if (i / batch.passes < pass.pieces()) pass.RunPiece(i / batch.passes);
-  });
-  place.pool.Run(place.priority, batch.count, [&](size_t job) {
+  };
+  const auto finish = [&](size_t job) {
     const Outcome first = passes.front().Finish(job);
     const Outcome last = batch.passes == 1 ? first : passes.back().Finish(job);
     place.staging.receipts[job] = Settle(first, last, &place.data[job * first.output.size()]);
     for (const Signer& pass : passes) pass.Wipe(job);
-  });
+  };
+  place.pool.Run(place.priority, {{pieces * batch.passes, compute}, {batch.count, finish}});
 }
 
 }  // namespace canopy::cpu

@@ -25,20 +25,25 @@ ThreadPool::~ThreadPool() {
   wanted_.notify_all();
 }
 
-void ThreadPool::Run(engine::Priority priority, size_t pieces,
-                     absl::FunctionRef<void(size_t)> work) {
-  if (pieces == 0) return;
-  Job job{.work = work, .pieces = pieces};
+void ThreadPool::Run(engine::Priority priority, std::initializer_list<Stage> stages) {
+  Job job{.urgent = priority == engine::Priority::kUrgent,
+          .stage = stages.begin(),
+          .end = stages.end()};
   std::unique_lock lock(mutex_);
-  (priority == engine::Priority::kUrgent ? urgent_ : others_).push_back(&job);
-  lock.unlock();
-  if (pieces == 1) {
+  Offer(job, /*first_in_line=*/false);
+  job.done.wait(lock, [&] { return job.stage == job.end; });
+}
+
+void ThreadPool::Offer(Job& job, bool first_in_line) {
+  job.next_piece = 0;
+  std::list<Job*>& line = job.urgent ? urgent_ : others_;
+  line.insert(first_in_line ? line.begin() : line.end(), &job);
+  urgent_jobs_ = urgent_.size();
+  if (job.stage->pieces == 1) {
     wanted_.notify_one();
   } else {
     wanted_.notify_all();
   }
-  lock.lock();
-  job.done.wait(lock, [&] { return job.finished == pieces; });
 }
 
 void ThreadPool::Work() {
@@ -46,16 +51,36 @@ void ThreadPool::Work() {
   while (true) {
     wanted_.wait(lock, [&] { return stopping_ || !urgent_.empty() || !others_.empty(); });
     if (stopping_) return;
-    std::deque<Job*>& queue = urgent_.empty() ? others_ : urgent_;
-    Job& job = *queue.front();
-    queue.pop_front();
-    const size_t piece = job.started++;
-    if (job.started < job.pieces) queue.push_back(&job);
-    lock.unlock();
-    job.work(piece);
-    WipeStack();
-    lock.lock();
-    if (++job.finished == job.pieces) job.done.notify_one();
+    Job& job = urgent_.empty() ? *others_.front() : *urgent_.front();
+    if (job.urgent) urgent_.splice(urgent_.end(), urgent_, urgent_.begin());
+    ++job.workers;
+    if (job.next_piece < job.stage->pieces) {
+      lock.unlock();
+      RunPieces(job);
+      WipeStack();
+      lock.lock();
+    }
+    Leave(job);
+  }
+}
+
+void ThreadPool::RunPieces(Job& job) const {
+  for (size_t piece = job.next_piece++; piece < job.stage->pieces; piece = job.next_piece++) {
+    job.stage->work(piece);
+    if (urgent_jobs_ > (job.urgent ? 1 : 0)) return;
+  }
+}
+
+void ThreadPool::Leave(Job& job) {
+  --job.workers;
+  if (job.next_piece < job.stage->pieces) return;
+  (job.urgent ? urgent_ : others_).remove(&job);
+  urgent_jobs_ = urgent_.size();
+  if (job.workers != 0) return;
+  if (++job.stage == job.end) {
+    job.done.notify_one();
+  } else {
+    Offer(job, /*first_in_line=*/true);
   }
 }
 

@@ -80,11 +80,9 @@ void TreeBatch(Workplace& place, const engine::Batch& batch) {
     passes.emplace_back(Pass{place.kernels, *batch.set, pass}, batch, place.staging.tree_jobs[pass],
                         place.scratch[pass]);
   }
-  place.pool.Run(place.priority, passes.front().pieces() * batch.passes,
-                 [&](size_t i) { passes[i % batch.passes].RunPiece(i / batch.passes); });
-
+  const auto compute = [&](size_t i) { passes[i % batch.passes].RunPiece(i / batch.passes); };
   const size_t group = kLeavesPerGroup / batch.set->leaves();
-  place.pool.Run(place.priority, (batch.count + group - 1) / group, [&](size_t piece) {
+  const auto finish = [&](size_t piece) {
     const size_t begin = piece * group;
     const size_t end = std::min<size_t>(begin + group, batch.count);
     for (const Grower& pass : passes) pass.Finish(begin, end - begin);
@@ -93,7 +91,9 @@ void TreeBatch(Workplace& place, const engine::Batch& batch) {
       place.staging.receipts[i] =
           Settle(first, passes.back().Result(i), destination + i * first.output.size());
     }
-  });
+  };
+  place.pool.Run(place.priority, {{passes.front().pieces() * batch.passes, compute},
+                                  {PiecesFor(batch.count, group), finish}});
   for (const Grower& pass : passes) pass.Wipe();
 }
 

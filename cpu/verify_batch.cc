@@ -133,13 +133,14 @@ void VerifyBatch(Workplace& place, const engine::Batch& batch) {
   // The lanes change from batch to batch, so that a second look at a failure is not the same look.
   const Pass pass{place.kernels, *batch.set, batch.number % kMaxLanes};
   const size_t threads = place.pool.threads();
-  const size_t group = std::min<size_t>(pass.lanes(), (batch.count + threads - 1) / threads);
-  place.pool.Run(place.priority, (batch.count + group - 1) / group, [&](size_t piece) {
+  const size_t group = std::min<size_t>(pass.lanes(), PiecesFor(batch.count, threads));
+  const auto verify = [&](size_t piece) {
     const size_t first = piece * group;
     Verifier(pass, place.staging.verify_jobs.subspan(first, std::min(group, batch.count - first)),
              &place.data[first * batch.set->signature_bytes() / 4])
         .Run(&place.staging.receipts[first]);
-  });
+  };
+  place.pool.Run(place.priority, {{PiecesFor(batch.count, group), verify}});
 }
 
 }  // namespace canopy::cpu

@@ -103,20 +103,37 @@ TEST(ThreadPoolTest, UrgentPiecesAllGoBeforeTheNextBulkPiece) {
   std::string order;
   std::atomic<bool> started = false;
   std::atomic<bool> overtaken = false;
-  std::jthread bulk([&] {
-    pool.Run(Priority::kBulk, 20'000, [&](size_t) {
-      started = true;
-      order += 'b';
-      if (!overtaken) absl::SleepFor(absl::Milliseconds(1));
-    });
-  });
-  while (!started) std::this_thread::yield();
-  pool.Run(Priority::kUrgent, 5, [&](size_t) {
+  const auto bulk_piece = [&](size_t) {
+    started = true;
+    order += 'b';
+    if (!overtaken) absl::SleepFor(absl::Milliseconds(1));
+  };
+  const auto urgent_piece = [&](size_t) {
     order += 'u';
     overtaken = true;
-  });
+  };
+  std::jthread bulk([&] { pool.Run(Priority::kBulk, {{20'000, bulk_piece}}); });
+  while (!started) std::this_thread::yield();
+  pool.Run(Priority::kUrgent, {{2, urgent_piece}, {3, urgent_piece}});
   bulk.join();
   EXPECT_THAT(order, testing::HasSubstr("buuuuub"));
+}
+
+TEST(ThreadPoolTest, EachStageSeesAllOfTheOneBeforeUnderContention) {
+  cpu::ThreadPool pool(4);
+  const auto call = [&](uint64_t seed) {
+    std::mt19937_64 random(seed);
+    for (int round = 0; round < 500; ++round) {
+      std::vector<int> runs(1 + random() % 20);
+      const auto count = [&](size_t piece) { ++runs[piece]; };
+      const auto check = [&](size_t) { EXPECT_THAT(runs, testing::Each(1)); };
+      pool.Run(static_cast<Priority>(random() % 3),
+               {{runs.size(), count}, {1 + random() % 3, check}, {runs.size(), count}});
+      EXPECT_THAT(runs, testing::Each(2));
+    }
+  };
+  std::vector<std::jthread> callers(4);
+  for (size_t i = 0; i < callers.size(); ++i) callers[i] = std::jthread(call, i);
 }
 
 TEST(CpuBackendTest, RefusesANegativeThreadCount) {
