@@ -13,6 +13,7 @@ canopy_proto_library(canopy_proto canopy/v1/signer.proto)
 
 # canopyd routes calls by their path, so it needs only the messages of these.
 add_library(canopy_grpc_protocols STATIC
+  google/cloud/kms/v1/kms_subset.proto
   grpc/health/v1/health.proto
   grpc/reflection/v1/reflection.proto
 )

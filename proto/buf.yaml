@@ -1,5 +1,6 @@
 version: v2
 lint:
-  # gRPC fixes the names in its own protocols.
+  # gRPC and Cloud KMS fix the names in their own protocols.
   ignore:
+    - google
     - grpc

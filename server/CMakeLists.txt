@@ -4,6 +4,7 @@ add_subdirectory(batch)
 add_subdirectory(monitor)
 add_subdirectory(rpc)
 add_subdirectory(service)
+add_subdirectory(kms)
 
 add_library(canopy_server STATIC
   address.cc
@@ -12,7 +13,7 @@ add_library(canopy_server STATIC
   server.cc
 )
 target_compile_definitions(canopy_server PUBLIC CANOPY_VERSION="${PROJECT_VERSION}")
-target_link_libraries(canopy_server PUBLIC canopy_service spdlog::spdlog PRIVATE canopy_cpu canopy_gpu)
+target_link_libraries(canopy_server PUBLIC canopy_service spdlog::spdlog PRIVATE canopy_cpu canopy_gpu canopy_kms)
 
 add_executable(canopyd
   main.cc

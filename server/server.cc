@@ -16,6 +16,7 @@
 #include "common/data_folder.h"
 #include "common/files.h"
 #include "server/address.h"
+#include "server/kms/cloud_kms.h"
 #include "server/monitor/http_server.h"
 #include "server/rpc/rpc_server.h"
 #include "server/service/signer_service.h"
@@ -209,6 +210,8 @@ class Server::Impl {
               .cpu_verifying = cpu_verifying_.get(),
               .hashing = &*hashing_,
               .max_message_bytes = options_.max_message_size};
+    std::vector<Method> methods = SignerMethods(parts_);
+    for (Method& method : CloudKmsMethods(parts_)) methods.push_back(std::move(method));
     rpc_.emplace(RpcServer::Options{.address = listen.ToString(),
                                     .tls = !options_.tls_cert.empty(),
                                     .client_certificates = !options_.client_ca.empty(),
@@ -219,7 +222,7 @@ class Server::Impl {
                                                .request_bytes = options_.max_request_memory,
                                                .reply_bytes = options_.max_reply_memory,
                                                .patience = kPatience},
-                                    .methods = SignerMethods(parts_),
+                                    .methods = std::move(methods),
                                     .callers = callers_.get(),
                                     .audit = audit_.get(),
                                     .pool = &*hashing_,
