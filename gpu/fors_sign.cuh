@@ -43,12 +43,12 @@ __global__ void __maxnreg__(kRegisters) ForsLeaves(const __grid_constant__ Work 
   SLH_ROLLED
   for (uint32_t i = 0; i < 1U << work.subtree_height; ++i) {
     const uint32_t leaf = first + i;
-    node = slhdsa::ForsSecret(hash, tree.address, leaf, sk_seed);
-    if (TakesPart<Hash>(leaf == tree.signing_leaf)) {
-      const auto words = hash.Unpack(node);
-      if (leaf == tree.signing_leaf) Nodes<kN>{tree.path.nodes - 1, tree.path.mask}.Store(0, words);
-    }
-    node = slhdsa::ForsLeaf(hash, tree.address, leaf, node);
+    node = slhdsa::ForsLeafFromSeed(hash, tree.address, leaf, sk_seed, [&](const Node& secret) {
+      if (!TakesPart<Hash>(leaf == tree.signing_leaf)) return;
+      const auto words = hash.Unpack(secret);
+      const Nodes<kN> before_path = {tree.path.nodes - 1, tree.path.mask};
+      if (leaf == tree.signing_leaf) before_path.Store(0, words);
+    });
     uint32_t height = 0;
     SLH_ROLLED
     for (; (i >> height & 1) != 0; ++height) {

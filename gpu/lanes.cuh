@@ -7,6 +7,7 @@
 #include "gpu/work.h"
 #include "slhdsa/keccak.h"
 #include "slhdsa/lanes.h"
+#include "slhdsa/sha2.h"
 
 namespace canopy::gpu {
 
@@ -14,6 +15,15 @@ inline constexpr uint32_t kWholeWarp = 0xffffffff;
 
 static __constant__ const std::array<uint64_t, slhdsa::kKeccakRounds> kKeccakConstants =
     slhdsa::kKeccakRoundConstants;
+
+static __constant__ const std::array<uint64_t, 80> kSha512Constants = slhdsa::kSha2RoundConstants;
+static __constant__ const std::array<uint32_t, 64> kSha256Constants = [] {
+  std::array<uint32_t, 64> constants{};
+  for (size_t t = 0; t < constants.size(); ++t) {
+    constants[t] = slhdsa::Sha2Constant<slhdsa::Sha256>(slhdsa::kSha2RoundConstants[t]);
+  }
+  return constants;
+}();
 
 // One hash in one thread, as the compiler sees fit.
 struct NativeLanes : slhdsa::ScalarLanes {
@@ -35,6 +45,14 @@ struct NativeLanes : slhdsa::ScalarLanes {
   }
   __device__ static Word SwapBytes(Word x) { return __byte_perm(x, 0, 0x0123); }
   __device__ static Wide KeccakConstant(uint32_t round) { return kKeccakConstants[round]; }
+  template <typename Sha>
+  __device__ static Sha::Scalar Sha2RoundConstant(uint32_t t) {
+    if constexpr (sizeof(typename Sha::Scalar) == sizeof(Word)) {
+      return kSha256Constants[t];
+    } else {
+      return kSha512Constants[t];
+    }
+  }
 
  private:
   // Not __funnelshift_r, which is volatile and so is never hoisted.
@@ -60,6 +78,15 @@ class FmaLanes : public NativeLanes {
 
  private:
   uint32_t one_;
+};
+
+// Unrolled, SHA-256 is 24 KB of code and SHA-512 55 KB, where an SM holds about 32 KB for all the
+// kernels that it is running. So they are unrolled only where that pays.
+template <typename Lanes, bool kInF, bool kInH = true>
+struct Looping : Lanes {
+  using Lanes::Lanes;
+  static constexpr bool kLoopsInF = kInF;
+  static constexpr bool kLoopsInH = kInH;
 };
 
 // Two neighbouring bits of a 64-bit word, for each of a warp's 32 hashes.

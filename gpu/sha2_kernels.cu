@@ -12,17 +12,19 @@ namespace {
 // The register limits are the lowest that keep spills out of the hashing loops.
 template <uint32_t kN>
 Kernels Instantiate() {
-  using Native = slhdsa::Sha2Hash<kN, NativeLanes>;
-  using Fma = slhdsa::Sha2Hash<kN, FmaLanes>;
+  using Native = slhdsa::Sha2Hash<kN, Looping<NativeLanes, false>>;
+  using Fma = slhdsa::Sha2Hash<kN, Looping<FmaLanes, false>>;
+  using NativeLoop = slhdsa::Sha2Hash<kN, Looping<NativeLanes, true>>;
+  using FmaLoop = slhdsa::Sha2Hash<kN, Looping<FmaLanes, true>>;
   constexpr int kChain = kN == 16 ? 72 : 80;
-  constexpr int kNode = kN == 16 ? 72 : 128;
-  constexpr int kSubtree = kN == 16 ? 112 : 168;
+  constexpr int kNode = kN == 16 ? 64 : 128;
+  constexpr int kSubtree = kN == 16 ? 96 : 168;
   return {.tree_chains = {TreeChains<Native, kChain>, TreeChains<Fma, kChain>},
-          .fors_leaves = {ForsLeaves<Native, kSubtree>, ForsLeaves<Fma, kSubtree>},
-          .wots_sign = {WotsSign<Native, kChain>, WotsSign<Fma, kChain>},
-          .tree_leaves = TreeLeaves<Fma, kNode>,
-          .reduce_trees = ReduceTrees<Fma, kNode>,
-          .fors_key = ForsKey<Fma, kNode>,
+          .fors_leaves = {ForsLeaves<NativeLoop, kSubtree>, ForsLeaves<Fma, kSubtree>},
+          .wots_sign = {WotsSign<NativeLoop, kChain>, WotsSign<FmaLoop, kChain>},
+          .tree_leaves = TreeLeaves<FmaLoop, kNode>,
+          .reduce_trees = ReduceTrees<FmaLoop, kNode>,
+          .fors_key = ForsKey<FmaLoop, kNode>,
           .verify = Verify < Fma,
           kN == 16 ? 80 : 128 > };
 }

@@ -25,6 +25,9 @@ struct BasicLanes {
   using Word = WordType;
   using Wide = WideType;
 
+  // Whether SHA-2 runs as a loop (CompressInLoop) in F, and in H and T.
+  static constexpr bool kLoopsInF = false;
+  static constexpr bool kLoopsInH = false;
   // Keccak rounds in one turn of its loop: 1, 2, 11 or 22.
   static constexpr uint32_t kKeccakUnroll = 2;
 

@@ -53,6 +53,8 @@ constexpr typename Sha::Scalar Sha2Constant(uint64_t wide) {
   return static_cast<typename Sha::Scalar>(wide >> (64 - 8 * sizeof(typename Sha::Scalar)));
 }
 
+inline constexpr uint32_t kAllWordsVary = 0xffff;
+
 // Whether word `t` of the message schedule depends on a block word whose bit is set in `varying`.
 constexpr bool ScheduleVaries(uint32_t varying, uint32_t t) {
   std::array<bool, 80> varies{};
@@ -88,19 +90,38 @@ SLH_HD W Add(const Lanes& lanes, const W& x, const W& y) {
   }
 }
 
-// Word kT of the message schedule. Its steady terms are summed first, so that their sum is steady.
+// Puts word kT of the message schedule in the place of word kT - 16. Its steady terms are summed
+// first, so that their sum is steady.
 template <typename Sha, uint32_t kVarying, uint32_t kT, typename Lanes, typename W>
-SLH_HD W Schedule(const Lanes& lanes, const std::array<W, Sha::kRounds>& w) {
+SLH_HD void Schedule(const Lanes& lanes, std::array<W, 16>& w) {
   constexpr bool kA = ScheduleVaries(kVarying, kT - 16), kB = ScheduleVaries(kVarying, kT - 7);
   constexpr bool kC = ScheduleVaries(kVarying, kT - 15), kD = ScheduleVaries(kVarying, kT - 2);
-  const W a = w[kT - 16], b = w[kT - 7];
-  const W c = Sigma<Sha::kSigma0>(lanes, w[kT - 15]), d = Sigma<Sha::kSigma1>(lanes, w[kT - 2]);
+  const W a = w[kT % 16], b = w[(kT - 7) % 16];
+  const W c = Sigma<Sha::kSigma0>(lanes, w[(kT - 15) % 16]);
+  const W d = Sigma<Sha::kSigma1>(lanes, w[(kT - 2) % 16]);
   W sum = (kA ? W{} : a) + (kB ? W{} : b) + (kC ? W{} : c) + (kD ? W{} : d);
   if constexpr (kA) sum += a;
   if constexpr (kB) sum = Add<kA>(lanes, sum, b);
   if constexpr (kC) sum = Add < kA || kB > (lanes, sum, c);
   if constexpr (kD) sum = Add < kA || kB || kC > (lanes, sum, d);
-  return sum;
+  w[kT % 16] = sum;
+}
+
+// Round kT. `input` is its constant plus its word of the schedule.
+// Departure: the names move along `s`, so that the values need not.
+template <typename Sha, uint32_t kT, bool kStateVaries, bool kInputVaries, typename Lanes,
+          typename W>
+SLH_HD void Round(const Lanes& lanes, std::array<W, 8>& s, const W& input) {
+  constexpr uint32_t kA = Sha::kRounds - kT;
+  const W a = s[kA % 8], b = s[(kA + 1) % 8], c = s[(kA + 2) % 8];
+  const W e = s[(kA + 4) % 8], f = s[(kA + 5) % 8], g = s[(kA + 6) % 8];
+  W &d = s[(kA + 3) % 8], &h = s[(kA + 7) % 8];
+  W t = Add<(kStateVaries && kInputVaries)>(lanes, h, input);
+  t = Add<kStateVaries>(lanes, t, ((f ^ g) & e) ^ g);
+  t = Add<kStateVaries>(lanes, t, Sum<Sha::kSum1>(lanes, e));
+  d = Add<kStateVaries>(lanes, d, t);
+  t = Add<kStateVaries>(lanes, t, ((a ^ b) & (b ^ c)) ^ b);
+  h = Add<kStateVaries>(lanes, t, Sum<Sha::kSum0>(lanes, a));
 }
 
 }  // namespace sha2_internal
@@ -108,35 +129,35 @@ SLH_HD W Schedule(const Lanes& lanes, const std::array<W, Sha::kRounds>& w) {
 // Sections 6.2.2 and 6.4.2: absorbs one block into `state`.
 // kVarying has a bit for each block word that changes between the calls of the caller's loop. It
 // affects speed alone: whatever depends only on the other words can leave that loop.
-template <typename Sha, uint32_t kVarying = 0xffff, typename Lanes, typename W>
-SLH_HD void Compress(const Lanes& lanes, std::array<W, 8>& state, const std::array<W, 16>& block) {
-  using sha2_internal::Add;
-  using sha2_internal::Sum;
-  std::array<W, Sha::kRounds> w;
+template <typename Sha, uint32_t kVarying = kAllWordsVary, typename Lanes, typename W>
+SLH_HD void Compress(const Lanes& lanes, std::array<W, 8>& state, std::array<W, 16> w) {
   std::array<W, 8> s = state;
   Unroll<Sha::kRounds>([&](auto round) SLH_INLINE {
     constexpr uint32_t kT = decltype(round)::value;
-    if constexpr (kT < 16) {
-      w[kT] = block[kT];
-    } else {
-      w[kT] = sha2_internal::Schedule<Sha, kVarying, kT>(lanes, w);
-    }
-    constexpr bool kLive =
-        kT >= 16 || kVarying == 0xffff || (kVarying & ((1U << kT % 16) - 1)) != 0;
+    if constexpr (kT >= 16) sha2_internal::Schedule<Sha, kVarying, kT>(lanes, w);
+    constexpr bool kStateVaries = kT >= 16 || (kVarying & ((1U << kT % 16) - 1)) != 0;
     constexpr auto kConstant = Sha2Constant<Sha>(kSha2RoundConstants[kT]);
-    // Departure: the names move along `s`, so that the values need not.
-    constexpr uint32_t kA = Sha::kRounds - kT;
-    const W a = s[kA % 8], b = s[(kA + 1) % 8], c = s[(kA + 2) % 8];
-    const W e = s[(kA + 4) % 8], f = s[(kA + 5) % 8], g = s[(kA + 6) % 8];
-    W &d = s[(kA + 3) % 8], &h = s[(kA + 7) % 8];
-    // The constant's sum is a plain one: see gpu/lanes.cuh.
-    W t = Add<(kLive && ScheduleVaries(kVarying, kT))>(lanes, h, w[kT] + kConstant);
-    t = Add<kLive>(lanes, t, ((f ^ g) & e) ^ g);
-    t = Add<kLive>(lanes, t, Sum<Sha::kSum1>(lanes, e));
-    d = Add<kLive>(lanes, d, t);
-    t = Add<kLive>(lanes, t, ((a ^ b) & (b ^ c)) ^ b);
-    h = Add<kLive>(lanes, t, Sum<Sha::kSum0>(lanes, a));
+    sha2_internal::Round<Sha, kT, kStateVaries, ScheduleVaries(kVarying, kT)>(
+        lanes, s, w[kT % 16] + kConstant);
   });
+  Unroll<8>([&](auto i) SLH_INLINE { state[i] = lanes.Add(s[i], state[i]); });
+}
+
+// The same as a loop of 16 rounds, in a quarter of the code. Nothing is folded or hoisted.
+template <typename Sha, typename Lanes, typename W>
+SLH_HD void CompressInLoop(const Lanes& lanes, std::array<W, 8>& state, std::array<W, 16> w) {
+  std::array<W, 8> s = state;
+  SLH_ROLLED
+  for (uint32_t first = 0; first < Sha::kRounds; first += 16) {
+    Unroll<16>([&](auto t) SLH_INLINE {
+      sha2_internal::Round<Sha, decltype(t)::value, true, true>(
+          lanes, s, w[t] + lanes.template Sha2RoundConstant<Sha>(first + t));
+    });
+    if (first + 16 == Sha::kRounds) break;
+    Unroll<16>([&](auto t) SLH_INLINE {
+      sha2_internal::Schedule<Sha, kAllWordsVary, 16 + decltype(t)::value>(lanes, w);
+    });
+  }
   Unroll<8>([&](auto i) SLH_INLINE { state[i] = lanes.Add(s[i], state[i]); });
 }
 

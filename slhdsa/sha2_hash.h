@@ -62,8 +62,9 @@ class Sha2Hash {
     auto state = Start<TreeSha>();
     SLH_ROLLED
     for (uint32_t block = 0; block < blocks; ++block) {
-      Absorb<TreeSha, 0, 0xffff>(state, address, block, words,
-                                 [&](uint32_t i) SLH_INLINE { return lanes_.SwapBytes(load(i)); });
+      Absorb<TreeSha, Lanes::kLoopsInH, 0, kAllWordsVary>(
+          state, address, block, words,
+          [&](uint32_t i) SLH_INLINE { return lanes_.SwapBytes(load(i)); });
     }
     return Truncate<TreeSha>(state);
   }
@@ -112,7 +113,7 @@ class Sha2Hash {
   }
 
   // Compresses one block of: the address, `words` words from `load`, and SHA-2's padding.
-  template <typename Sha, uint32_t kFirstVarying, uint32_t kVarying, typename Load>
+  template <typename Sha, bool kLoops, uint32_t kFirstVarying, uint32_t kVarying, typename Load>
   SLH_HD void Absorb(std::array<ShaWord<Sha>, 8>& state, const Address<Word>& address,
                      uint32_t block, uint32_t words, Load load) const {
     constexpr uint32_t kSize = kBlockWords<Sha>;
@@ -137,12 +138,18 @@ class Sha2Hash {
     if (block + 1 == Blocks<Sha>(words)) {
       w.back() = Splat<Word>(8 * (4 * kSize + 22 + 4 * words));
     }
-    if constexpr (kIsWide<Sha>) {
-      std::array<ShaWord<Sha>, 16> wide;
-      Unroll<16>([&](auto j) SLH_INLINE { wide[j] = lanes_.Join(w[2 * j + 1], w[2 * j]); });
-      Compress<Sha>(lanes_, state, wide);
+    std::array<ShaWord<Sha>, 16> input;
+    Unroll<16>([&](auto j) SLH_INLINE {
+      if constexpr (kIsWide<Sha>) {
+        input[j] = lanes_.Join(w[2 * j + 1], w[2 * j]);
+      } else {
+        input[j] = w[j];
+      }
+    });
+    if constexpr (kLoops) {
+      CompressInLoop<Sha>(lanes_, state, input);
     } else {
-      Compress<Sha, kVarying>(lanes_, state, w);
+      Compress<Sha, kIsWide<Sha> ? kAllWordsVary : kVarying>(lanes_, state, input);
     }
   }
 
@@ -152,7 +159,8 @@ class Sha2Hash {
     static_assert(Blocks<Sha>(kInputWords) == 1);
     constexpr uint32_t kVarying = (1U << (kAddressWords + kInputWords)) - (1U << kFirstVarying);
     auto state = Start<Sha>();
-    Absorb<Sha, kFirstVarying, kVarying>(state, address, 0, kInputWords, load);
+    constexpr bool kLoops = kInputWords == kWords ? Lanes::kLoopsInF : Lanes::kLoopsInH;
+    Absorb<Sha, kLoops, kFirstVarying, kVarying>(state, address, 0, kInputWords, load);
     return Truncate<Sha>(state);
   }
 

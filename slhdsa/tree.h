@@ -70,6 +70,22 @@ SLH_HD typename Hash::Node ForsLeaf(const Hash& hash, const Address<Word>& key, 
   return hash.F(ForsAddress(key).At(Word{}, index), secret);
 }
 
+// The two above, calling visit(secret) between them. It is a loop so that the hash is compiled
+// once.
+template <typename Hash, typename Visit, typename Word = typename Hash::Word>
+SLH_HD typename Hash::Node ForsLeafFromSeed(const Hash& hash, const Address<Word>& key,
+                                            const Word& index, const typename Hash::Node& sk_seed,
+                                            Visit visit) {
+  typename Hash::Node x = sk_seed;
+  SLH_ROLLED
+  for (uint32_t step = 0; step < 2; ++step) {
+    const AddressType type = step == 0 ? AddressType::kForsPrf : AddressType::kForsTree;
+    x = hash.F(key.As(type).At(Word{}, index), x);
+    if (step == 0) visit(x);
+  }
+  return x;
+}
+
 // Algorithm 17, lines 21 to 24: the FORS public key, from its k roots.
 template <typename Hash, typename Load>
 SLH_HD typename Hash::Node ForsPublicKey(const Hash& hash, const Address<typename Hash::Word>& key,
