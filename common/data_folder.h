@@ -19,6 +19,8 @@ struct DataFolder {
   std::filesystem::path token() const { return root / "token"; }
   // The other callers.
   std::filesystem::path callers() const { return root / "callers.yaml"; }
+  // What `canopyd tune` wrote.
+  std::filesystem::path tuning_profile() const { return root / "tuning.json"; }
 };
 
 // $XDG_DATA_HOME/canopy, else ~/.local/share/canopy.

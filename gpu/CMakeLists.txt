@@ -1,4 +1,4 @@
-find_package(CUDAToolkit REQUIRED)
+find_package(CUDAToolkit REQUIRED GLOBAL)
 
 # Compiles with the flags that the kernels need, whatever the build type.
 function(canopy_kernel_library name)

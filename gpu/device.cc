@@ -94,7 +94,7 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Options& options,
   device->info_ = {.kind = "gpu",
                    .description = properties.name,
                    .sign_streams = 4,
-                   .verify_streams = 10,
+                   .verify_streams = std::clamp(properties.multiProcessorCount / 11, 4, 12),
                    .urgent_streams = 2,
                    .cache_bytes_per_key = size_t{4} << 30,
                    .cache_bytes = free_bytes / 2};

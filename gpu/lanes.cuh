@@ -82,11 +82,11 @@ class FmaLanes : public NativeLanes {
 
 // Unrolled, SHA-256 is 24 KB of code and SHA-512 55 KB, where an SM holds about 32 KB for all the
 // kernels that it is running. So they are unrolled only where that pays.
-template <typename Lanes, bool kInF, bool kInH = true>
+template <typename Lanes, bool kInF>
 struct Looping : Lanes {
   using Lanes::Lanes;
   static constexpr bool kLoopsInF = kInF;
-  static constexpr bool kLoopsInH = kInH;
+  static constexpr bool kLoopsInH = true;
 };
 
 // Two neighbouring bits of a 64-bit word, for each of a warp's 32 hashes.

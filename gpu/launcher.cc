@@ -15,8 +15,14 @@ cudaKernelNodeParams NodeParameters(const Launch& launch, void*& argument) {
           .kernelParams = &argument};
 }
 
+Copy SignaturesCopy(const Work& work) {
+  return {work.data, work.memory + work.buffers.signatures,
+          static_cast<uint32_t>(work.count * work.shape.signature_bytes())};
+}
+
 // Urgent batches go before all others. Within a class, a batch's many short stages go before the
-// two long ones of later batches, or each would wait behind those.
+// two long ones of later batches, or each would wait behind those, and all the
+// streams would end together and leave the card idle.
 absl::StatusOr<int> KernelPriority(Stage stage, engine::Priority priority) {
   int least = 0;
   int greatest = 0;  // The lower number.
@@ -40,16 +46,8 @@ class GraphLauncher final : public Launcher {
         after.push_back(launch.stage == Stage::kForsLeaves ? nodes_.front() : nodes_.back());
       }
       if (launch.stage == Stage::kWots) after.push_back(tree_branch);
-      void* argument = nullptr;
-      const cudaKernelNodeParams parameters = NodeParameters(launch, argument);
-      cudaGraphNode_t& node = nodes_.emplace_back();
-      CUDA_RETURN_IF_ERROR(cudaGraphAddKernelNode, &node, graph, after.data(), after.size(),
-                           &parameters);
-      cudaKernelNodeAttrValue value{};
-      ABSL_ASSIGN_OR_RETURN(value.priority, KernelPriority(launch.stage, priority));
-      CUDA_RETURN_IF_ERROR(cudaGraphKernelNodeSetAttribute, node, cudaLaunchAttributePriority,
-                           &value);
-      if (launch.stage == Stage::kTreeNodes) tree_branch = node;
+      ABSL_RETURN_IF_ERROR(AddNode(launch, after, priority));
+      if (launch.stage == Stage::kTreeNodes) tree_branch = nodes_.back();
     }
     cudaGraphExec_t instance = nullptr;
     CUDA_RETURN_IF_ERROR(cudaGraphInstantiateWithFlags, &instance, graph,
@@ -62,16 +60,46 @@ class GraphLauncher final : public Launcher {
   absl::Status Submit(const Plan& plan, cudaStream_t stream) override {
     for (size_t i = 0; i < plan.size(); ++i) {
       if (plan[i] == current_[i]) continue;
-      void* argument = nullptr;
-      const cudaKernelNodeParams parameters = NodeParameters(plan[i], argument);
-      CUDA_RETURN_IF_ERROR(cudaGraphExecKernelNodeSetParams, instance_.get(), nodes_[i],
-                           &parameters);
+      ABSL_RETURN_IF_ERROR(UpdateNode(nodes_[i], plan[i]));
       current_[i] = plan[i];
     }
     return CudaStatus(cudaGraphLaunch(instance_.get(), stream), "cudaGraphLaunch");
   }
 
  private:
+  absl::Status AddNode(const Launch& launch, std::span<const cudaGraphNode_t> after,
+                       engine::Priority priority) {
+    cudaGraphNode_t& node = nodes_.emplace_back();
+    if (launch.stage == Stage::kCopySignatures) {
+      const Copy copy = SignaturesCopy(launch.work);
+      CUDA_RETURN_IF_ERROR(cudaGraphAddMemcpyNode1D, &node, graph_.get(), after.data(),
+                           after.size(), copy.to, copy.from, copy.bytes, cudaMemcpyHostToDevice);
+      return absl::OkStatus();
+    }
+    void* argument = nullptr;
+    const cudaKernelNodeParams parameters = NodeParameters(launch, argument);
+    CUDA_RETURN_IF_ERROR(cudaGraphAddKernelNode, &node, graph_.get(), after.data(), after.size(),
+                         &parameters);
+    cudaKernelNodeAttrValue value{};
+    ABSL_ASSIGN_OR_RETURN(value.priority, KernelPriority(launch.stage, priority));
+    CUDA_RETURN_IF_ERROR(cudaGraphKernelNodeSetAttribute, node, cudaLaunchAttributePriority,
+                         &value);
+    return absl::OkStatus();
+  }
+
+  absl::Status UpdateNode(cudaGraphNode_t node, const Launch& launch) {
+    if (launch.stage == Stage::kCopySignatures) {
+      const Copy copy = SignaturesCopy(launch.work);
+      CUDA_RETURN_IF_ERROR(cudaGraphExecMemcpyNodeSetParams1D, instance_.get(), node, copy.to,
+                           copy.from, copy.bytes, cudaMemcpyHostToDevice);
+      return absl::OkStatus();
+    }
+    void* argument = nullptr;
+    const cudaKernelNodeParams parameters = NodeParameters(launch, argument);
+    CUDA_RETURN_IF_ERROR(cudaGraphExecKernelNodeSetParams, instance_.get(), node, &parameters);
+    return absl::OkStatus();
+  }
+
   Graph graph_;  // An update names a node of the graph, so that must stay.
   GraphExec instance_;
   std::vector<cudaGraphNode_t> nodes_;
@@ -89,6 +117,12 @@ absl::StatusOr<std::unique_ptr<Launcher>> MakeGraphLauncher(const Plan& first,
 
 absl::Status LaunchPlainly(std::span<const Launch> launches, cudaStream_t stream) {
   for (const Launch& launch : launches) {
+    if (launch.stage == Stage::kCopySignatures) {
+      const Copy copy = SignaturesCopy(launch.work);
+      CUDA_RETURN_IF_ERROR(cudaMemcpyAsync, copy.to, copy.from, copy.bytes, cudaMemcpyHostToDevice,
+                           stream);
+      continue;
+    }
     void* argument = nullptr;
     const cudaKernelNodeParams kernel = NodeParameters(launch, argument);
     CUDA_RETURN_IF_ERROR(cudaLaunchKernel, kernel.func, kernel.gridDim, kernel.blockDim,

@@ -67,7 +67,7 @@ __device__ bool TakesPart(bool wanted) {
 struct BuiltTree {
   const engine::KeyMaterial* key;
   Address signing_leaf;
-  bool wanted;  // False where this signature has the layer cached, though another does not.
+  bool wanted;  // False where this signature has the layer cached.
 };
 
 class Pass {

@@ -67,17 +67,23 @@ class Planner {
     constexpr std::array<Items, 4> kItems = {Items::kSignatures, Items::kVerdicts, Items::kRoots,
                                              Items::kCachedTrees};
     const bool signs = batch.operation == Operation::kSign;
+    // In a small batch, WOTS_Sign's chains would be a wait with the chip idle. TREE_Sign has room
+    // to run them in full beside its own.
+    const bool keep_cached = signs && policy.keep_chains && batch.count * batch.passes <= 16;
+    uint32_t built = 1;
+    if (signs) built = keep_cached ? shape_.d : BuiltLayers();
     work_ = {.shape = shape_,
              .items = kItems[static_cast<size_t>(batch.operation)],
              .count = batch.count,
              .passes = batch.passes,
-             .built = signs ? BuiltLayers() : 1,
+             .built = built,
              .one = 1,
              .memory = target.device_memory,
              .pass_bytes = target.sizes.pass_bytes,
-             .download = target.staging.data.data(),
+             .data = target.staging.data.data(),
              .receipts = target.staging.receipts.data(),
              .keep_chains = signs && policy.keep_chains,
+             .keep_cached_chains = keep_cached,
              .sort_chains = policy.sort_chains,
              .pad_nodes = policy.pad_nodes};
     work_.subtree_height = SubtreeHeight();
@@ -146,19 +152,13 @@ class Planner {
     const engine::Staging& staging = target_.staging;
     const uint32_t jobs = batch_.operation == Operation::kCache ? 1 : batch_.count;
     const auto job_bytes = static_cast<uint32_t>(jobs * JobBytes(batch_.operation));
-    uint32_t copies = batch_.passes;
     for (uint32_t pass = 0; pass < batch_.passes; ++pass) {
       // Every kind of job record starts at the same place.
       work_.uploads[pass] = {staging.sign_jobs[pass].data(), work_.memory + pass * work_.pass_bytes,
                              job_bytes};
     }
-    if (batch_.operation == Operation::kVerify) {
-      work_.uploads[copies++] = {staging.data.data(), work_.memory + work_.buffers.signatures,
-                                 static_cast<uint32_t>(batch_.count * shape_.signature_bytes())};
-    }
-    const uint32_t threads = work_.uploads[copies - 1].bytes / 16;
+    const uint32_t threads = job_bytes / 16;
     Add(Stage::kUpload, UploadKernel(), std::min(threads, kUploadBlocks * kMaxBlock), kMaxBlock);
-    plan_.back().rows = copies;
   }
 
   void AddReduce(Stage stage, const Levels& levels, uint32_t tree_height) {
@@ -207,6 +207,7 @@ class Planner {
   }
 
   void AddVerify() {
+    Add(Stage::kCopySignatures, nullptr, 1, 1);
     uint32_t& group = work_.verify_group;
     group = kMaxVerifyGroup;
     while (group > 1 && !Fills(batch_.count / group * kMaxBlock, policy_.verify_threads))
@@ -238,7 +239,7 @@ StreamSizes SizeStreams(uint32_t multiprocessors) {
   const size_t mebibytes = size_t{std::max(multiprocessors, 16U)} << 20;
   return {.pass_bytes = mebibytes,
           .job_bytes = kMaxItems * sizeof(engine::TreeJob),
-          .data_bytes = mebibytes / 8,
+          .data_bytes = mebibytes / 4,
           .items = kMaxItems};
 }
 

@@ -17,7 +17,7 @@ struct Launch {
   Stage stage;
   Kernel kernel;
   uint32_t blocks;
-  uint32_t rows;  // The grid's height: one for each pass, or for each copy.
+  uint32_t rows;  // The grid's height: one for each pass.
   uint32_t threads;
   Work work;
 

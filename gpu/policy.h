@@ -17,8 +17,8 @@ struct Policy {
   uint32_t wots_ptx = 1;
 
   // Threads in a block. A block of `node_block` threads fuses as many trees as they have pairs.
-  uint32_t tree_block = 128;
-  uint32_t fors_block = 128;
+  uint32_t tree_block = 256;
+  uint32_t fors_block = 256;
   uint32_t node_block = 128;
 
   // Each batch is cut into the largest pieces that still give this many threads on each SM: from a
@@ -26,7 +26,7 @@ struct Policy {
   // and from 32 signatures a block down to one in verification.
   uint32_t tree_threads = 1U << 16;
   uint32_t fors_threads = 256;
-  uint32_t verify_threads = 128;
+  uint32_t verify_threads = 64;
 
   bool keep_chains = true;  // TREE_Sign keeps the signing leaf's chains for WOTS_Sign.
   bool sort_chains = true;  // The chains of a warp have about the same length.

@@ -18,6 +18,7 @@ enum class Stage : uint8_t {
   kForsNodes,
   kForsKey,
   kWots,
+  kCopySignatures,  // To the device, for kVerify. A copy engine does it, and no kernel.
   kVerify,
   kRelease,
 };

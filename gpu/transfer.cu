@@ -126,7 +126,7 @@ __global__ void __launch_bounds__(kMaxReleaseBlock) Release(const __grid_constan
     // NOLINTNEXTLINE(performance-no-int-to-ptr): a job record holds addresses as numbers.
     auto* destination = reinterpret_cast<uint2*>(work.items == Items::kCachedTrees
                                                      ? first.tree_job(0).destination
-                                                     : reinterpret_cast<uint64_t>(work.download));
+                                                     : reinterpret_cast<uint64_t>(work.data));
 #pragma unroll 4
     for (uint32_t i = threadIdx.x; i < sent.size(); i += blockDim.x) {
       destination[size_t{item} * sent.size() + i] = sent[i];

@@ -20,12 +20,12 @@ __global__ void __maxnreg__(kRegisters) TreeChains(const __grid_constant__ Work 
   const uint32_t slot = pass.GridThread() / work.lanes_per_leaf;
   const uint32_t tree = min(slot, all_leaves - 1) >> work.shape.hp;
   const BuiltTree built = pass.Built(tree);
-  const bool live = slot < all_leaves && built.wanted;
-  if (__any_sync(kWholeWarp, live) == 0) return;
-
   Address leaf = built.signing_leaf;
   leaf.key_pair = slot & (work.shape.leaves() - 1);
   const bool signs = work.keep_chains && leaf.key_pair == built.signing_leaf.key_pair;
+  const bool live = slot < all_leaves && (built.wanted || (signs && work.keep_cached_chains));
+  if (__any_sync(kWholeWarp, live) == 0) return;
+
   const auto hash = pass.MakeHash<Hash>(*built.key);
   SLH_ROLLED
   for (uint32_t first = 0; first < kLen; first += work.lanes_per_leaf) {

@@ -64,8 +64,8 @@ struct Work {
   uint8_t* memory;
   size_t pass_bytes;
   Buffers buffers;
-  std::array<Copy, 2> uploads;  // Each pass's job records; or verify jobs and their signatures.
-  uint8_t* download;            // Pinned, like the receipts.
+  std::array<Copy, 2> uploads;  // Each pass's job records.
+  uint8_t* data;                // Staging::data: pinned, like the receipts.
   engine::Receipt* receipts;
 
   uint32_t lanes_per_leaf;
@@ -74,6 +74,7 @@ struct Work {
   uint32_t verify_group;
   Levels levels;
   bool keep_chains;
+  bool keep_cached_chains;  // TreeChains also runs the signing leaves of cached layers.
   bool sort_chains;
   bool pad_nodes;
 

@@ -27,7 +27,8 @@ __global__ void __maxnreg__(kRegisters) WotsSign(const __grid_constant__ Work wo
   const auto& job = pass.job<engine::SignJob>(item);
   const uint32_t begin = blockIdx.x % groups * work.wots_layers;
   const uint32_t end = min(begin + work.wots_layers, work.shape.d);
-  const uint32_t computed = work.keep_chains ? min(max(pass.BuiltLayers(job), begin), end) : begin;
+  const uint32_t kept_layers = work.keep_cached_chains ? end : pass.BuiltLayers(job);
+  const uint32_t computed = work.keep_chains ? min(max(kept_layers, begin), end) : begin;
   const uint32_t thread = pass.BlockThread();
 
   if (begin + thread < end) messages[begin + thread] = pass.messages<kN>(item).Load(begin + thread);

@@ -19,5 +19,6 @@ add_executable(canopyd
   main.cc
   serve_command.cc
   serve_flags.cc
+  tune_command.cc
 )
-target_link_libraries(canopyd PRIVATE canopy_key_commands canopy_server CLI11::CLI11 absl::log_initialize)
+target_link_libraries(canopyd PRIVATE canopy_gpu canopy_key_commands canopy_server CLI11::CLI11 absl::log_initialize)

@@ -8,6 +8,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "common/data_folder.h"
 #include "cpu/cpu_backend.h"
 #include "gpu/gpu_backend.h"
 #include "spdlog/spdlog.h"
@@ -38,8 +39,9 @@ OpenedEngine OpenGpu(const ServeOptions& options, Metrics& metrics, int device,
   ABSL_ASSIGN_OR_RETURN(
       auto backend,
       gpu::CreateBackend({.device = device,
-                          .profile = options.tuning_profile.empty() ? options.data / "tuning.json"
-                                                                    : options.tuning_profile,
+                          .profile = options.tuning_profile.empty()
+                                         ? common::DataFolder{options.data}.tuning_profile()
+                                         : options.tuning_profile,
                           .log = log}));
   return MeteredEngine::Create(name, std::move(backend), EngineOptions(options), metrics);
 }

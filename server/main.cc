@@ -12,6 +12,7 @@
 #include "server/keys/commands.h"
 #include "server/serve_command.h"
 #include "server/serve_flags.h"
+#include "server/tune_command.h"
 
 namespace {
 
@@ -40,6 +41,7 @@ int main(int argc, char** argv) {
   app.require_subcommand(1);
   absl::Status result;
   server::AddKeyCommands(app, result);
+  server::AddTuneCommand(app, result);
   server::ServeOptions options;
   CLI::App& serve = server::AddServeCommand(app, options);
 

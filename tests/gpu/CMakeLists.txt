@@ -1,6 +1,10 @@
+canopy_kernel_library(canopy_bad_lane bad_lane.cu)
+
 canopy_test(gpu_test
   SOURCES
     batch_test.cc
     conformance_test.cc
+    fault_test.cc
     policy_test.cc
-  LIBRARIES canopy_conformance canopy_cpu canopy_gpu)
+    tuning_test.cc
+  LIBRARIES canopy_bad_lane canopy_conformance canopy_cpu canopy_fault_campaign canopy_gpu)

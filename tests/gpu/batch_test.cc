@@ -82,7 +82,7 @@ void GpuBatchTest::Compare(std::vector<size_t> sizes, bool with_largest, bool sl
 TEST_F(GpuBatchTest, EqualTheCpuEngine) { Compare({1, 2, 31, 33, 1000}, true, true); }
 
 // Small enough for compute-sanitizer.
-TEST_F(GpuBatchTest, SmallOnesEqualTheCpuEngine) { Compare({1, 3}, false, false); }
+TEST_F(GpuBatchTest, SmallOnesEqualTheCpuEngine) { Compare({1, 9}, false, false); }
 
 TEST_F(GpuBatchTest, ShortMemoryDoesNoHarm) {
   auto backend = Must(gpu::CreateBackend());
