@@ -144,6 +144,11 @@ class Planner {
     return len;
   }
 
+  // A block's warps share four schedulers, so while SMs stand idle it should have no more.
+  uint32_t Block(size_t threads, uint32_t tuned) const {
+    return Fills(threads, 2 * tuned) ? tuned : std::min(tuned, 4 * kWarp);
+  }
+
   void Add(Stage stage, Kernel kernel, size_t threads, uint32_t block) {
     plan_.push_back({stage, kernel, DivideUp(threads, block), batch_.passes, block, work_});
   }
@@ -171,9 +176,10 @@ class Planner {
   void AddTrees() {
     const size_t leaves = size_t{batch_.count} * work_.built << shape_.hp;
     work_.lanes_per_leaf = LanesPerLeaf(leaves);
-    Add(Stage::kTreeChains, kernels_.tree_chains[policy_.tree_ptx], leaves * work_.lanes_per_leaf,
-        policy_.tree_block);
-    Add(Stage::kTreeLeaves, kernels_.tree_leaves, leaves, policy_.tree_block);
+    const size_t lanes = leaves * work_.lanes_per_leaf;
+    Add(Stage::kTreeChains, kernels_.tree_chains[policy_.tree_ptx], lanes,
+        Block(lanes, policy_.tree_block));
+    Add(Stage::kTreeLeaves, kernels_.tree_leaves, leaves, Block(leaves, policy_.tree_block));
     const uint32_t trees = batch_.count * (batch_.operation == Operation::kSign ? shape_.d : 1);
     AddReduce(Stage::kTreeNodes, {.trees = trees, .to = shape_.hp}, shape_.hp);
   }
@@ -181,8 +187,9 @@ class Planner {
   void AddFors() {
     const uint32_t trees = batch_.count * shape_.k;
     const std::array<uint32_t, 3> heights = ForsHeights(shape_, work_.subtree_height);
-    Add(Stage::kForsLeaves, kernels_.fors_leaves[policy_.fors_ptx],
-        size_t{trees} << (shape_.a - heights[0]), policy_.fors_block);
+    const size_t subtrees = size_t{trees} << (shape_.a - heights[0]);
+    Add(Stage::kForsLeaves, kernels_.fors_leaves[policy_.fors_ptx], subtrees,
+        Block(subtrees, policy_.fors_block));
     for (size_t step = 1; step < heights.size(); ++step) {
       AddReduce(Stage::kForsNodes,
                 {.fors = true,

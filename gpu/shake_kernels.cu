@@ -15,9 +15,9 @@ Kernels Instantiate() {
   using Native = slhdsa::ShakeHash<kN, NativeLanes>;
   using Sliced = slhdsa::ShakeHash<kN, SlicedLanes>;
   constexpr int kRegisters = 128;
-  constexpr int kSubtree = 168;
-  return {.tree_chains = {TreeChains<Native, kRegisters>, TreeChains<Sliced, kRegisters>},
-          .fors_leaves = {ForsLeaves<Native, kSubtree>, ForsLeaves<Sliced, kSubtree>},
+  constexpr int kMore = 168;  // For the shuffles' sources, or a subtree's waiting nodes.
+  return {.tree_chains = {TreeChains<Native, kRegisters>, TreeChains<Sliced, kMore>},
+          .fors_leaves = {ForsLeaves<Native, kMore>, ForsLeaves<Sliced, kMore>},
           .wots_sign = {WotsSign<Native, kRegisters>, WotsSign<Native, kRegisters>},
           .tree_leaves = TreeLeaves<Native, kRegisters>,
           .reduce_trees = ReduceTrees<Native, kRegisters>,

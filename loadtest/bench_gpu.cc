@@ -11,14 +11,14 @@ absl::StatusOr<Details> MeasureKernels(gpu::Rig& rig, KeyList keys, uint32_t bat
   const auto signer = [&](uint32_t size) {
     return EngineCallers(rig.engine(), engine::Operation::kSign, keys, size, 1);
   };
+  constexpr int kStreams = 8;  // Enough that one batch's tail overlaps the next.
   Details details;
   ABSL_ASSIGN_OR_RETURN(const Callers full, signer(batch));
   for (const auto& [name, stages] : {std::pair("fors_sign_per_second", gpu::kForsSign),
                                      std::pair("tree_sign_per_second", gpu::kTreeSign),
                                      std::pair("wots_sign_per_second", gpu::kWotsSign)}) {
-    ABSL_ASSIGN_OR_RETURN(
-        const absl::Duration time,
-        rig.TimeStages(stages, rig.engine().info().sign_streams, [&] { return full[0]->Call(); }));
+    ABSL_ASSIGN_OR_RETURN(const absl::Duration time,
+                          rig.TimeStages(stages, kStreams, [&] { return full[0]->Call(); }));
     details.emplace_back(name, batch / absl::ToDoubleSeconds(time));
   }
 

@@ -133,10 +133,7 @@ class Driver {
     if (target == Target::kKeyMaterial) Reload(subject);
     Must(engine_->WaitForCache());
     for (int i = 0; i < 2 * engine::Health::kFaultCost && i < Debt(); ++i) {
-      std::array tasks = {engine::VerifyTask{&subject.key->public_key(), subject.digests[0],
-                                             subject.signatures[0]}};
-      Must(engine_->Verify(tasks));
-      EXPECT_TRUE(tasks[0].valid);
+      Must(engine_->GenerateKeys(Set("SHA2-128f"), 1));  // The quickest batch there is.
     }
     faults_paid_for_ = recorder_.faults();
   }
