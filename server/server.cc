@@ -223,6 +223,7 @@ class Server::Impl {
                                                .reply_bytes = options_.max_reply_memory,
                                                .patience = kPatience},
                                     .methods = std::move(methods),
+                                    .alive = [this] { return engines_.healthy(); },
                                     .callers = callers_.get(),
                                     .audit = audit_.get(),
                                     .pool = &*hashing_,

@@ -5,4 +5,4 @@ add_library(canopy_batch STATIC
   thread_pool.cc
 )
 target_link_libraries(canopy_batch PUBLIC
-  absl::flat_hash_map absl::node_hash_map absl::status absl::synchronization Threads::Threads)
+  absl::flat_hash_map absl::node_hash_map absl::status_macros absl::synchronization Threads::Threads)

@@ -16,6 +16,8 @@
 namespace canopy::server {
 namespace {
 
+constexpr absl::Duration kAuthenticationLifetime = absl::Milliseconds(50);
+
 std::string_view View(const grpc::string_ref& text) { return {text.data(), text.size()}; }
 
 std::vector<std::string_view> Property(const grpc::AuthContext& peer, const char* name) {
@@ -144,6 +146,11 @@ class CallReactor final : public Reactor, public Call {
 
   absl::Status Handle() {
     if (cancelled()) return absl::CancelledError();
+    // A caller may hold its request back until after its grants have been taken away.
+    if (absl::Now() - start_ > kAuthenticationLifetime) {
+      first_caller_ = caller_;
+      ABSL_ASSIGN_OR_RETURN(caller_, Authenticate(context(), route_));
+    }
     request_.reset(route_.method.request_prototype->New());
     if (grpc::ProtoBufferReader reader(&incoming()); !request_->ParseFromZeroCopyStream(&reader)) {
       return absl::InvalidArgumentError(absl::StrCat("not a valid ", request_->GetTypeName()));
@@ -183,6 +190,7 @@ class CallReactor final : public Reactor, public Call {
   const absl::Time start_ = absl::Now();
   std::string peer_;
   std::shared_ptr<const Caller> caller_;
+  std::shared_ptr<const Caller> first_caller_;  // Admission borrows its name.
   std::unique_ptr<google::protobuf::Message> request_;
   size_t request_bytes_ = 0;
   size_t memory_ = 0;  // What the request is counted as.

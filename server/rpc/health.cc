@@ -36,9 +36,10 @@ class HealthService::HealthCall final : public Reactor {
     bool over = false;
     {
       absl::MutexLock lock(service_.mutex_);
-      response.set_status(!known_             ? HealthCheckResponse::SERVICE_UNKNOWN
-                          : service_.serving_ ? HealthCheckResponse::SERVING
-                                              : HealthCheckResponse::NOT_SERVING);
+      response.set_status(!known_ ? HealthCheckResponse::SERVICE_UNKNOWN
+                          : service_.serving_ && service_.alive_()
+                              ? HealthCheckResponse::SERVING
+                              : HealthCheckResponse::NOT_SERVING);
       if (response.status() == sent_) {
         over = service_.closed_ || cancelled();
         if (!over) {
@@ -81,8 +82,8 @@ class HealthService::HealthCall final : public Reactor {
   HealthCheckResponse::ServingStatus sent_ = HealthCheckResponse::UNKNOWN;
 };
 
-HealthService::HealthService(std::vector<std::string> services)
-    : services_(std::move(services)), admission_(kLimits) {}
+HealthService::HealthService(std::vector<std::string> services, std::function<bool()> alive)
+    : services_(std::move(services)), alive_(std::move(alive)), admission_(kLimits) {}
 
 grpc::ServerGenericBidiReactor* HealthService::Start(grpc::GenericCallbackServerContext& context) {
   const bool watch = context.method() == "/grpc.health.v1.Health/Watch";

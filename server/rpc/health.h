@@ -1,6 +1,7 @@
 // gRPC's health service. The stock one would buffer a request of any allowed size from anyone.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,12 +13,12 @@
 
 namespace canopy::server {
 
-// All services have the server's status, which starts as SERVING. Thread-safe.
+// All services have the server's status, which is SERVING while `alive` says so. Thread-safe.
 class HealthService {
  public:
   static constexpr std::string_view kName = "grpc.health.v1.Health";
 
-  explicit HealthService(std::vector<std::string> services);
+  HealthService(std::vector<std::string> services, std::function<bool()> alive);
 
   // Null if the call's method is not one of this service's.
   grpc::ServerGenericBidiReactor* Start(grpc::GenericCallbackServerContext& context);
@@ -33,6 +34,7 @@ class HealthService {
   class HealthCall;
 
   const std::vector<std::string> services_;
+  const std::function<bool()> alive_;
   Admission admission_;
   absl::Mutex mutex_;
   bool serving_ ABSL_GUARDED_BY(mutex_) = true;

@@ -13,11 +13,14 @@
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "server/rpc/call_reactor.h"
+#include "server/rpc/goaway.h"
 #include "server/rpc/health.h"
 #include "server/rpc/reflection.h"
 
 namespace canopy::server {
 namespace {
+
+constexpr absl::Duration kLongRoundTrip = absl::Milliseconds(250);
 
 // Those that `methods` belong to, and health and reflection.
 std::vector<std::string> ServiceNames(const std::vector<Method>& methods) {
@@ -67,7 +70,7 @@ class RpcServer::Impl final : public grpc::CallbackGenericService {
   explicit Impl(Options settings)
       : options(std::move(settings)),
         admission(options.limits),
-        health(ServiceNames(options.methods)),
+        health(ServiceNames(options.methods), options.alive),
         reflection(ServiceNames(options.methods)) {
     for (const Method& method : options.methods) {
       routes.emplace(method.path, Route{.method = method,
@@ -158,8 +161,13 @@ void RpcServer::SetNotServing() { impl_->health.SetNotServing(); }
 
 void RpcServer::Shutdown(absl::Duration timeout) {
   if (impl_->server == nullptr) return;
+  const absl::Time deadline = absl::Now() + timeout;
+  SendClientsAway(*impl_->server);
   impl_->health.Close();
-  impl_->server->Shutdown(absl::ToChronoTime(absl::Now() + timeout));
+  absl::SleepFor(std::min(kLongRoundTrip, timeout));
+  while (usage().calls > 0 && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(10));
+  // gRPC would wait until an idle client noticed, which some do only at their next call.
+  impl_->server->Shutdown(absl::ToChronoTime(std::min(deadline, absl::Now() + 4 * kLongRoundTrip)));
   impl_->server.reset();
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -36,6 +37,7 @@ class RpcServer {
     size_t max_batch_items;
     Admission::Limits limits;
     std::vector<Method> methods;
+    std::function<bool()> alive;  // For health checks: whether it can sign.
     const Callers* callers;
     AuditLog* audit;  // May be null.
     ThreadPool* pool;

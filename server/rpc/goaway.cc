@@ -1,0 +1,34 @@
+#include "server/rpc/goaway.h"
+
+#include <chrono>
+
+#include "absl/synchronization/notification.h"
+#include "grpcpp/alarm.h"
+#include "grpcpp/server.h"
+
+// gRPC 1.83 has no public call for this. Its library exports these two, from src/core/server, and a
+// grpc_server is one of these objects. When upgrading gRPC, run tests/e2e/test_shutdown.py.
+namespace grpc_core {
+class Server {
+ public:
+  void StopListening();
+  void SendGoaways();
+};
+}  // namespace grpc_core
+
+namespace canopy::server {
+
+void SendClientsAway(grpc::Server& server) {
+  auto* core = reinterpret_cast<grpc_core::Server*>(server.c_server());
+  absl::Notification sent;
+  // They need gRPC's execution context on their thread, which an alarm's callback has.
+  grpc::Alarm alarm;
+  alarm.Set(std::chrono::system_clock::now(), [&](bool /*expired*/) {
+    core->StopListening();
+    core->SendGoaways();
+    sent.Notify();
+  });
+  sent.WaitForNotification();
+}
+
+}  // namespace canopy::server
