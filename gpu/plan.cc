@@ -170,7 +170,7 @@ class Planner {
     work_.levels = levels;
     const size_t pairs = size_t{levels.trees} << (tree_height - levels.from - 1);
     Add(stage, kernels_.reduce_trees, pairs,
-        std::max(policy_.node_block, 1U << (levels.to - levels.from - 1)));
+        std::max(Block(pairs, policy_.node_block), 1U << (levels.to - levels.from - 1)));
   }
 
   void AddTrees() {
