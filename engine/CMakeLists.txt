@@ -3,6 +3,7 @@ add_library(canopy_engine STATIC
   cache_index.cc
   cache_plan.cc
   engine.cc
+  gather.cc
   health.cc
   key.cc
   operations.cc

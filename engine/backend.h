@@ -41,7 +41,7 @@ struct Staging {
   std::array<std::span<SignJob>, kMaxPasses> sign_jobs;
   std::array<std::span<TreeJob>, kMaxPasses> tree_jobs;
   std::span<VerifyJob> verify_jobs;
-  std::span<uint8_t> data;  // Signatures or roots, with no gaps.
+  std::span<uint8_t> data;  // Signatures or roots, with no gaps. Aligned to 16 bytes.
   std::span<Receipt> receipts;
 };
 

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "engine/gather.h"
 
 namespace canopy::engine {
 namespace {
@@ -141,8 +142,9 @@ absl::Status Operations::VerifyOnce(std::span<VerifyTask* const> tasks, Priority
       const VerifyTask& task = *tasks[attempt.first + i];
       if (std::exchange(key, task.key) != task.key) WriteMaterial(*key, material);
       attempt.staging.verify_jobs[i] = {material, PositionOf(task.digest), attempt.stamp(i)};
-      std::ranges::copy(task.signature, DataOf(attempt, i, set.signature_bytes()).begin());
     }
+    const auto signature = [&](size_t i) { return tasks[attempt.first + i]->signature.data(); };
+    Gather(attempt.batch.count, set.signature_bytes(), signature, attempt.staging.data.data());
     return absl::OkStatus();
   };
   const auto read = [&](const Attempt& attempt, uint32_t index) {

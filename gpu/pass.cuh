@@ -50,6 +50,17 @@ struct Nodes {
   }
 };
 
+// One leaf's words among those of its neighbours, so that a warp of leaves reads whole lines.
+// Masked like Nodes.
+struct Column {
+  uint32_t* words;
+  uint32_t stride;
+  uint32_t mask;
+
+  __device__ uint32_t Load(uint32_t i) const { return words[i * stride] ^ mask; }
+  __device__ void Store(uint32_t i, uint32_t word) const { words[i * stride] = word ^ mask; }
+};
+
 template <uint32_t kN>
 __device__ typename Nodes<kN>::Words WordsOf(const slhdsa::StoredNode& node) {
   typename Nodes<kN>::Words words;
@@ -118,9 +129,11 @@ class Pass {
     return nodes<kN>(work_.buffers.messages) + item * (work_.shape.d + 1);
   }
   // These three take the number of a built tree: item * work.built + layer.
-  template <uint32_t kN>
-  __device__ Nodes<kN> ends(uint32_t tree) const {
-    return nodes<kN>(work_.buffers.ends) + (tree * slhdsa::WotsChains(kN) << work_.shape.hp);
+  __device__ Column ends(uint32_t tree, uint32_t leaf) const {
+    const slhdsa::Shape& shape = work_.shape;
+    auto* const words = reinterpret_cast<uint32_t*>(buffer(work_.buffers.ends));
+    return {words + (tree * shape.len() * (shape.n / 4) << shape.hp) + leaf, shape.leaves(),
+            mask()};
   }
   template <uint32_t kN>
   __device__ Nodes<kN> kept(uint32_t tree) const {

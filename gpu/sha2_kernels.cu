@@ -13,7 +13,8 @@ namespace {
 template <typename Lanes, uint32_t kN>
 using Fors = slhdsa::Sha2Hash<kN, Looping<Lanes, (kN > 16)>>;
 
-// The register limits are the lowest with no spills. One spill a chain costs TreeChains 4%.
+// The register limits are the lowest that keep spills out of the hashing loops. TreeChains has
+// none at all: a few for each chain cost it 4%.
 template <uint32_t kN>
 Kernels Instantiate() {
   using Native = slhdsa::Sha2Hash<kN, Looping<NativeLanes, false>>;

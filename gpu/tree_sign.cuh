@@ -41,7 +41,10 @@ __global__ void __maxnreg__(kRegisters) TreeChains(const __grid_constant__ Work 
                                            if (stores && signs) kept.Store(position * kLen, words);
                                          });
     const auto words = hash.Unpack(end);
-    if (stores) pass.ends<kN>(tree).Store(chain << work.shape.hp | leaf.key_pair, words);
+    if (stores) {
+      const Column ends = pass.ends(tree, leaf.key_pair);
+      slhdsa::Unroll<Hash::kWords>([&](auto i) { ends.Store(chain * Hash::kWords + i, words[i]); });
+    }
   }
 }
 
@@ -58,9 +61,8 @@ __global__ void __maxnreg__(kRegisters) TreeLeaves(const __grid_constant__ Work 
   Address leaf = built.signing_leaf;
   leaf.key_pair = pass.GridThread() & (work.shape.leaves() - 1);
   const auto hash = pass.MakeHash<Hash>(*built.key);
-  const Nodes<kN> ends = pass.ends<kN>(tree) + leaf.key_pair;
-  const auto key = slhdsa::WotsPublicKey(
-      hash, leaf, [&](uint32_t i) { return ends.Word(i, work.shape.leaves()); });
+  const Column ends = pass.ends(tree, leaf.key_pair);
+  const auto key = slhdsa::WotsPublicKey(hash, leaf, [&](uint32_t i) { return ends.Load(i); });
   pass.leaves<kN>(tree).Store(leaf.key_pair, hash.Unpack(key));
 }
 

@@ -23,7 +23,7 @@ enum class Items : uint8_t { kSignatures, kRoots, kCachedTrees, kVerdicts };
 // Byte offsets in a pass's share of the stream's device memory. The job records are at zero.
 struct Buffers {
   uint32_t signatures;           // [item][node of the signature]
-  uint32_t ends;                 // [tree][chain][leaf]: the ends of the WOTS+ chains.
+  uint32_t ends;                 // [tree][chain][word][leaf]: the ends of the WOTS+ chains.
   uint32_t kept;                 // [tree][position][chain]: the signing leaf's chains. Secret.
   uint32_t trees;                // [tree][leaf, then the root], as in the cache.
   uint32_t messages;             // [item][layer, then the top root]: what each layer signs.

@@ -1,0 +1,32 @@
+#include "engine/gather.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <vector>
+
+#include "tests/support/signing.h"
+
+namespace canopy::test {
+namespace {
+
+TEST(GatherTest, JoinsPiecesOfAnyAlignmentInSmallAndLargeBatches) {
+  std::mt19937_64 random(205);
+  for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) {
+    const size_t bytes = set.signature_bytes();
+    ASSERT_EQ(bytes % 16, 0);
+    const ByteString source = RandomBytes(random, bytes + 300);
+    for (const size_t count : {1, 300}) {
+      ByteString expected;
+      for (size_t i = 0; i < count; ++i)
+        expected.insert(expected.end(), &source[i], &source[i] + bytes);
+      expected.push_back(0);
+      ByteString joined(expected.size());
+      engine::Gather(count, bytes, [&](size_t i) { return &source[i]; }, joined.data());
+      EXPECT_TRUE(joined == expected) << set.name << ", " << count;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace canopy::test
