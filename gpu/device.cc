@@ -93,8 +93,8 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Options& options,
   CUDA_RETURN_IF_ERROR(cudaMemGetInfo, &free_bytes, &total_bytes);
   device->info_ = {.kind = "gpu",
                    .description = properties.name,
-                   .sign_streams = 4,
-                   .verify_streams = std::clamp(properties.multiProcessorCount / 11, 4, 12),
+                   .sign_streams = 6,
+                   .verify_streams = std::clamp(properties.multiProcessorCount / 11, 6, 12),
                    .urgent_streams = 2,
                    .cache_bytes_per_key = size_t{4} << 30,
                    .cache_bytes = free_bytes / 2};

@@ -27,6 +27,7 @@ using slhdsa::ParameterSet;
 using Keys = std::vector<std::shared_ptr<const engine::Key>>;
 
 constexpr uint32_t kManyKeys = 100;
+constexpr size_t kManyKeysShare = 4;  // They share this fraction of one key's cache, to save time.
 
 absl::StatusOr<Keys> MakeKeys(Engine& engine, const ParameterSet& set, uint32_t count) {
   ABSL_ASSIGN_OR_RETURN(auto generated, engine.GenerateKeys(set, count));
@@ -52,6 +53,13 @@ absl::StatusOr<double> TrickleP99(Engine& engine, KeyList keys,
   return 1e3 * Quantile(durations, 0.99);
 }
 
+// A caller holds no stream while it hashes messages, which is a quarter of a GPU's verifying.
+int EnoughCallers(const Engine& engine, Operation operation, uint32_t batch) {
+  const int streams = engine.concurrency(operation, engine::Priority::kBulk);
+  if (batch == 1) return 1;
+  return operation == Operation::kVerify && engine.info().kind == "gpu" ? streams * 4 / 3 : streams;
+}
+
 // An engine to time, and the rig around it if it is a GPU's.
 struct Subject {
   std::shared_ptr<Engine> engine;
@@ -73,7 +81,7 @@ class EngineBench {
       for (const uint32_t count : key_counts) ABSL_RETURN_IF_ERROR(RunKeys(*set, count));
       if (plan_.keys.empty() && set->short_name() == "SHA2-128f" && WantsCache()) {
         ABSL_ASSIGN_OR_RETURN(const Keys keys, MakeKeys(*plain_.engine, *set, kManyKeys));
-        ABSL_RETURN_IF_ERROR(RunCached(keys));
+        ABSL_RETURN_IF_ERROR(RunCached(keys, cache_bytes_ / kManyKeysShare));
       }
     }
     return absl::OkStatus();
@@ -92,16 +100,16 @@ class EngineBench {
         ABSL_RETURN_IF_ERROR(RunFigures(plain_, operation, keys, std::nullopt));
       }
       if (operation == Operation::kSign && WantsCache()) {
-        ABSL_RETURN_IF_ERROR(RunCached(keys));
+        ABSL_RETURN_IF_ERROR(RunCached(keys, cache_bytes_));
       }
     }
     return absl::OkStatus();
   }
 
-  absl::Status RunCached(const Keys& keys) {
-    if (cached_.engine == nullptr) {
-      ABSL_ASSIGN_OR_RETURN(
-          cached_, create_({.cache_bytes_per_key = cache_bytes_, .cache_bytes = cache_bytes_}));
+  absl::Status RunCached(const Keys& keys, size_t bytes) {
+    if (std::exchange(cached_bytes_, bytes) != bytes) {
+      cached_ = {};
+      ABSL_ASSIGN_OR_RETURN(cached_, create_({.cache_bytes_per_key = bytes, .cache_bytes = bytes}));
     }
     ABSL_ASSIGN_OR_RETURN(const CacheFigures cache, BuildCache(keys));
     return RunFigures(cached_, Operation::kSign, keys, cache);
@@ -157,11 +165,8 @@ class EngineBench {
             .passes = passes,
             .keys = static_cast<uint32_t>(keys.size()),
             .batch = batch != 0 ? batch : engine.BatchLimit(operation, keys.front()->set()),
-            .callers = plan_.callers,
+            .callers = plan_.callers != 0 ? plan_.callers : EnoughCallers(engine, operation, batch),
             .cache = cache};
-        if (figure.callers == 0) {
-          figure.callers = batch == 1 ? 1 : engine.concurrency(operation, engine::Priority::kBulk);
-        }
         if (subject.rig != nullptr && headline && batch == 0 && passes == 1) {
           ABSL_ASSIGN_OR_RETURN(figure.details, MeasureKernels(*subject.rig, keys, figure.batch));
         }
@@ -214,6 +219,7 @@ class EngineBench {
   size_t cache_bytes_ = 0;
   Subject plain_;
   Subject cached_;
+  std::optional<size_t> cached_bytes_;  // Its budget.
 };
 
 }  // namespace
