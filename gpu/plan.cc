@@ -222,11 +222,14 @@ class Planner {
     Add(Stage::kVerify, kernels_.verify, DivideUp(batch_.count, group) * kMaxBlock, kMaxBlock);
   }
 
-  // A large block copies a lone signature sooner; a small one finds room on a busy SM sooner.
+  // A large block copies a lone signature sooner. But blocks wait for PCIe, and many large ones
+  // would keep other batches off the SMs meanwhile.
   void AddRelease() {
     uint32_t block = kWarp;
-    if (batch_.operation == Operation::kSign)
-      block = batch_.count <= 4 ? kMaxReleaseBlock : kMaxBlock;
+    if (batch_.operation == Operation::kSign) {
+      block = std::clamp(std::bit_floor(4 * kMaxReleaseBlock / batch_.count), 2 * kWarp,
+                         kMaxReleaseBlock);
+    }
     Add(Stage::kRelease, ReleaseKernel(), size_t{batch_.count} * block, block);
     plan_.back().rows = 1;
   }

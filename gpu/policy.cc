@@ -6,6 +6,7 @@ namespace canopy::gpu {
 namespace {
 
 // What `canopyd tune` finds on an H100 80GB HBM3. It changes no other setting there.
+// For SHA2-128f it finds 256 FORS threads, but beside the other kernels 512 are 1.6% faster.
 struct Tuned {
   uint32_t fors_threads;
   uint32_t node_block;
@@ -14,7 +15,7 @@ struct Tuned {
 };
 constexpr std::array<Tuned, slhdsa::kParameterSets.size()> kH100 = {{
     {512, 256, 1, 128},   // SHA2-128s
-    {256, 128, 1, 64},    // SHA2-128f
+    {512, 128, 1, 64},    // SHA2-128f
     {1024, 256, 1, 128},  // SHA2-192s
     {1024, 256, 0, 32},   // SHA2-192f
     {512, 256, 1, 64},    // SHA2-256s
