@@ -1,5 +1,6 @@
 // canopy-load: loads a server through gRPC, checks what comes back, and reports.
 #include <malloc.h>
+#include <openssl/crypto.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -164,6 +165,8 @@ absl::StatusOr<ExitCode> Load(const LoadOptions& options) {
 
 int main(int argc, char** argv) {
   using namespace canopy::loadtest;
+  // OpenSSL's clean-up at exit races with gRPC's threads, which are still ending.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   // Each reply is up to a megabyte of short-lived signatures. By default glibc would hand that
   // memory back to the kernel and fault it in again, for every reply.
   mallopt(M_TRIM_THRESHOLD, 256 << 20);

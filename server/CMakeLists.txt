@@ -9,6 +9,7 @@ add_subdirectory(kms)
 add_library(canopy_server STATIC
   address.cc
   engines.cc
+  heap.cc
   metered_engine.cc
   server.cc
 )

@@ -1,4 +1,5 @@
 // canopyd: the signing service, and the commands that manage its keys.
+#include <openssl/crypto.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
@@ -32,6 +33,8 @@ int main(int argc, char** argv) {
     std::cerr << "canopyd: cannot turn core dumps off\n";
     return EXIT_FAILURE;
   }
+  // OpenSSL's clean-up at exit races with gRPC's threads, which are still ending.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   // A closed pipe or a file at its size limit is then an error that the writer handles.
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
   std::ignore = std::signal(SIGXFSZ, SIG_IGN);

@@ -58,8 +58,7 @@ class MeteredEngine::OperationRunner final : public Runner {
 
   absl::Status Run(const Jobs& jobs, Priority priority) override {
     const ParameterSet& set = *jobs.front()->set;
-    size_t items = 0;
-    for (const auto& job : jobs) items += job->size();
+    const size_t items = CountItems(jobs);
     const bool signing = operation_ == Operation::kSign;
     const absl::Time start = absl::Now();
     ABSL_RETURN_IF_ERROR((signing ? SignAll : VerifyAll)(owner_.engine(), jobs, items, priority));

@@ -1,6 +1,5 @@
 #include "server/serve_command.h"
 
-#include <malloc.h>
 #include <pthread.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -19,6 +18,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "common/data_folder.h"
+#include "server/heap.h"
 #include "server/server.h"
 #include "spdlog/sinks/stdout_color_sinks.h"
 #include "spdlog/spdlog.h"
@@ -59,10 +59,7 @@ void SetUpProcess() {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  // Replies are reused from the heap, as fresh pages would cost more than filling them does. Large
-  // requests go straight back to the system.
-  mallopt(M_MMAP_THRESHOLD, 2 << 20);
-  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  ConfigureHeap();
 }
 
 std::string ShellQuote(std::string_view text) {

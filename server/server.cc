@@ -16,6 +16,7 @@
 #include "common/data_folder.h"
 #include "common/files.h"
 #include "server/address.h"
+#include "server/heap.h"
 #include "server/kms/cloud_kms.h"
 #include "server/monitor/http_server.h"
 #include "server/rpc/rpc_server.h"
@@ -76,6 +77,7 @@ class Server::Impl {
 
   absl::Status Run() {
     bool announced = false;
+    HeapTrimmer heap;
     while (engines_.healthy()) {
       const absl::Time stop_at = WaitForNews(announced);
       if (!announced && stop_at != absl::InfiniteFuture()) {
@@ -85,6 +87,7 @@ class Server::Impl {
       }
       if (absl::Now() >= stop_at) break;
       rpc_->EvictStalled();
+      heap.Check(/*busy=*/rpc_->usage().calls > 0);
     }
     const bool healthy = engines_.healthy();
     // With no engine, every call that is left has failed already, and only its answer is awaited.

@@ -115,15 +115,16 @@ BatchQueue::Batch Batcher::Next(Worker& worker) {
 
     BatchQueue::Batch batch;
     if (lane.healthy) {
-      // A bulk worker helps with urgent work only if it has no other, and no urgent worker is free.
-      const bool urgent = worker.urgent || (!queue_.HasWork(false) && waking_ == nullptr &&
-                                            LeastLoadedIdle(true) == nullptr);
+      const bool urgent = worker.urgent || (!queue_.HasWork(false) && UrgentWorkersAreTiedUp());
       batch = queue_.Take(urgent, lane.limits, absl::Now());
     }
-    for (const auto& job : batch.jobs) {
-      lane.running += job->work;
-      lane.taken += job->work;
+    worker.batch_time = absl::ZeroDuration();
+    if (!batch.jobs.empty()) {
+      const engine::Cost& cost = lane.costs[batch.jobs.front()->set->index()];
+      worker.batch_time = cost.latency + cost.per_item * CountItems(batch.jobs);
     }
+    lane.running += worker.batch_time;
+    lane.taken += worker.batch_time;
     const bool found = !batch.jobs.empty() || !batch.dropped.empty();
     worker.idle = !found;
     WakeOne();
@@ -140,11 +141,9 @@ void Batcher::RunBatch(Worker& worker, BatchQueue::Batch batch) {
   Lane& lane = *worker.lane;
   absl::Status status =
       lane.runner->Run(batch.jobs, worker.urgent ? Priority::kUrgent : Priority::kBulk);
-  absl::Duration work;
-  for (const auto& job : batch.jobs) work += job->work;
   {
     absl::MutexLock lock(mutex_);
-    lane.running -= work;
+    lane.running -= worker.batch_time;
     if (absl::IsUnavailable(status)) {
       batch.jobs = Retire(lane, std::move(batch.jobs));
       status = NoEngineError();
@@ -178,11 +177,20 @@ void Batcher::Complete(Jobs jobs, const absl::Status& status) {
   }
 }
 
+bool Batcher::UrgentWorkersAreTiedUp() const {
+  return std::ranges::all_of(workers_, [](const Worker& worker) {
+    return !worker.urgent || !worker.lane->healthy ||
+           worker.batch_time > BatchQueue::kMaxUrgentWork;
+  });
+}
+
 void Batcher::WakeOne() {
   if (waking_ != nullptr) return;
   const bool urgent_work = queue_.HasWork(true);
   Worker* worker = urgent_work ? LeastLoadedIdle(true) : nullptr;
-  if (worker == nullptr && (urgent_work || queue_.HasWork(false))) worker = LeastLoadedIdle(false);
+  if (worker == nullptr && (queue_.HasWork(false) || (urgent_work && UrgentWorkersAreTiedUp()))) {
+    worker = LeastLoadedIdle(false);
+  }
   if (worker == nullptr) return;
   waking_ = worker;
   worker->idle = false;

@@ -78,6 +78,7 @@ class Batcher {
     Lane* lane = nullptr;
     bool urgent = false;
     bool idle = false;
+    absl::Duration batch_time;  // Estimated, of the batch that it runs.
     absl::CondVar wake;
     std::thread thread;
   };
@@ -90,6 +91,8 @@ class Batcher {
   Jobs Retire(Lane& lane, Jobs unfinished) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Complete(Jobs jobs, const absl::Status& status);
 
+  // Whether urgent work must go to a bulk worker, or wait long. Short waits make fuller batches.
+  bool UrgentWorkersAreTiedUp() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void WakeOne() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Worker* LeastLoadedIdle(bool urgent) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void UpdateCosts() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -48,4 +48,10 @@ struct Job {
 
 using Jobs = std::vector<std::unique_ptr<Job>>;
 
+inline size_t CountItems(const Jobs& jobs) {
+  size_t items = 0;
+  for (const auto& job : jobs) items += job->size();
+  return items;
+}
+
 }  // namespace canopy::server

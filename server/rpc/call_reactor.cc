@@ -1,6 +1,6 @@
 #include "server/rpc/call_reactor.h"
 
-#include <algorithm>
+#include <atomic>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -64,7 +64,8 @@ class CallReactor final : public Reactor, public Call {
 
   void ReleaseRequest() override {
     request_.reset();
-    if (std::exchange(memory_, 0) > kFreeBytesPerCall) admission().SetRequestBytes(*this, 0);
+    if (IsCounted()) admission().SetRequestBytes(*this, 0);
+    memory_ = 0;
   }
   bool ReserveReply(size_t bytes, bool ahead) override {
     reserves_replies_ = true;
@@ -84,7 +85,7 @@ class CallReactor final : public Reactor, public Call {
     request_.reset();
     // The reply takes the request's place, for as long as the caller leaves it unread.
     const size_t unreserved = reserves_replies_ ? 0 : message.size();
-    if (std::max(memory_, unreserved) > kFreeBytesPerCall) {
+    if (IsCounted() || unreserved > kFreeBytesPerCall) {
       admission().SetRequestBytes(*this, unreserved);
     }
     AfterAudit([this, message = std::move(message)](absl::Status logged) mutable {
@@ -113,6 +114,8 @@ class CallReactor final : public Reactor, public Call {
   }
 
  private:
+  bool IsCounted() const { return memory_ > kFreeBytesPerCall; }
+
   absl::Status Admit() {
     ABSL_ASSIGN_OR_RETURN(caller_, Authenticate(context(), route_));
     return Enter(caller_->name());
@@ -124,8 +127,8 @@ class CallReactor final : public Reactor, public Call {
       admission().SetRequestBytes(*this, 0);
       return Fail(std::move(status));
     }
-    // Parsing copies the request, but only the pool's few threads hold both copies at a time.
-    admission().SetRequestBytes(*this, memory_);
+    // Parsing makes a second copy, and the heap keeps the first for a while.
+    admission().SetRequestBytes(*this, memory_ + (IsCounted() ? request_bytes_ : 0));
     route_.pool->Run(memory_, [this] {
       if (absl::Status status = Handle(); !status.ok()) Fail(std::move(status));
     });
