@@ -17,7 +17,7 @@ Digits WotsDigits(const slhdsa::Shape& set, const uint32_t* message) {
 }
 
 void ChainSorter::RunFull(Bucket& bucket) const {
-  pass_.kernels.run({&pass_.set, kernel_, 0, pass_.number, bucket.count, bucket.items.data()});
+  pass_.kernels.run({&pass_.set, kernel_, 0, pass_.first_lane, bucket.count, bucket.items.data()});
   bucket.count = 0;
 }
 

@@ -25,9 +25,9 @@ struct Kernels {
 struct Pass {
   const Kernels& kernels;
   const slhdsa::ParameterSet& set;
-  // Also the lane of each Call's first item. The passes make the same calls, so a given hash runs
-  // in a different lane in each.
-  uint32_t number;
+  // The lane of each Call's first item. Two passes make the same calls but differ in this, so a
+  // given hash runs in a different lane in each.
+  uint32_t first_lane;
 
   uint32_t lanes() const { return LaneCount(set.family, kernels.register_bytes); }
   size_t node_words() const { return set.n / 4; }
@@ -40,7 +40,7 @@ class LaneQueue {
   LaneQueue(const Pass& pass, Kernel kernel, uint32_t size = 0)
       : kernels_(pass.kernels),
         lanes_(pass.lanes()),
-        call_{&pass.set, kernel, size, pass.number, 0, items_.data()} {}
+        call_{&pass.set, kernel, size, pass.first_lane, 0, items_.data()} {}
   LaneQueue(const LaneQueue&) = delete;
   LaneQueue& operator=(const LaneQueue&) = delete;
 

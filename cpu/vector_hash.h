@@ -13,7 +13,7 @@
 #include "slhdsa/hash.h"
 
 namespace canopy::cpu {
-namespace {  // NOLINT(google-build-namespaces,misc-anonymous-namespace-in-header,cert-dcl59-cpp)
+namespace {  // NOLINT(google-build-namespaces,cert-dcl59-cpp)
 
 // kRows vectors. Row i holds, for each lane, the i'th Scalar at source(lane).
 template <typename W, size_t kRows, typename Source>

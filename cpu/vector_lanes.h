@@ -14,7 +14,7 @@
 #include "slhdsa/portable.h"
 
 namespace canopy::cpu {
-namespace {  // NOLINT(google-build-namespaces,misc-anonymous-namespace-in-header,cert-dcl59-cpp)
+namespace {  // NOLINT(google-build-namespaces,cert-dcl59-cpp)
 
 constexpr uint32_t kRegisterBytes = CANOPY_REGISTER_BYTES;
 

@@ -16,8 +16,9 @@ constexpr absl::Duration kBatchDuration = absl::Milliseconds(1);
 // Under load, building and planning each rest for this many times as long as they worked.
 constexpr int kRestFactor = 9;
 constexpr std::chrono::seconds kPlanInterval{1};
-// A use of a key counts half as much after this long.
-constexpr std::chrono::duration<double> kHalfLife = std::chrono::minutes(1);
+// A use of a key counts half as much after this long. With less, many keys that are each seldom
+// used would keep the builder trading their memory.
+constexpr std::chrono::duration<double> kHalfLife = std::chrono::minutes(10);
 // How long to make do with less after an allocation has failed.
 constexpr std::chrono::minutes kShortageDuration{5};
 

@@ -8,8 +8,8 @@ namespace canopy::engine {
 namespace {
 
 constexpr double kHeldBonus = 3;
-// A partial layer has at least one part in this many. Below that it would take as long to build as
-// all the layers above it, and save under 1% of the work.
+// A partial layer has at least one part in this many. A smaller one would save a signature about 1%
+// of its work at most, and can take longer to build than all the layers above it.
 constexpr uint64_t kSmallestPart = 4;
 // No budget reaches a layer of more than 2^40 trees, and sizes below that cannot overflow.
 constexpr uint32_t kMaxTreeBits = 40;
