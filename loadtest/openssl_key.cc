@@ -22,7 +22,7 @@ absl::Status Failure(std::string_view what) {
 }
 
 OSSL_PARAM Octets(const char* name, Bytes bytes) {
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): OpenSSL only reads it.
+  // OpenSSL only reads it.
   return OSSL_PARAM_construct_octet_string(name, const_cast<uint8_t*>(bytes.data()), bytes.size());
 }
 

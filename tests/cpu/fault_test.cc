@@ -161,7 +161,7 @@ class OtherOperationsTest : public testing::Test {
   }
 
   const slhdsa::ParameterSet& set_ = Set("SHA2-128f");
-  std::mt19937_64 random_{1};  // NOLINT(cert-msc51-cpp,cert-msc32-c)
+  std::mt19937_64 random_{1};
   std::optional<Target> armed_;
   int struck_ = 0;
   CpuInjector injector_;

@@ -44,7 +44,7 @@ class ScheduleTest : public testing::Test {
     };
     const auto engine = Must(engine::Engine::Create(
         SpiedBackend(spy), {.cache_bytes_per_key = 1400, .probe_interval = absl::Hours(1)}));
-    std::mt19937_64 random(1);  // NOLINT(cert-msc51-cpp,cert-msc32-c)
+    std::mt19937_64 random(1);
     const KeyPtr key = MakeKey(*engine, Set("SHA2-128f"), random);
     engine->Warm(key);
     Must(engine->WaitForCache());
@@ -91,7 +91,7 @@ TEST(LoneSignatureTest, UsesEveryThread) {
   const auto engine = Must(
       engine::Engine::Create(SpiedBackend(spy, kThreads),
                              {.passes = 1, .cache_bytes = 0, .probe_interval = absl::Hours(1)}));
-  std::mt19937_64 random(1);  // NOLINT(cert-msc51-cpp,cert-msc32-c)
+  std::mt19937_64 random(1);
   const KeyPtr key = MakeKey(*engine, Set("SHA2-128f"), random);
   watching = true;
   Must(Sign(*engine, key, DigestOf(*key, {})));

@@ -62,7 +62,7 @@ TEST(CachePlanTest, AnUnlimitedBudgetStopsAtWhatAJobCanName) {
 }
 
 TEST(CachePlanTest, TenThousandKeysStayWithinBothBudgetsAndASecondPlanChangesNothing) {
-  std::mt19937_64 random(3);  // NOLINT(cert-msc51-cpp,cert-msc32-c)
+  std::mt19937_64 random(3);
   std::vector<CacheDemand> demands(10'000);
   for (CacheDemand& demand : demands) {
     demand = {&slhdsa::kParameterSets[random() % 12], static_cast<double>(1 << random() % 10)};

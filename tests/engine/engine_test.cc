@@ -111,7 +111,6 @@ TEST_F(EngineTest, ABatchThatNeverRanDoesNotPassOnStaleResults) {
 TEST_F(EngineTest, ADamagedKeyCopyIsRepairedOnce) {
   const auto engine = Start(Cpu());
   const KeyPtr key = NewKey(*engine);
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)
   const_cast<engine::KeyMaterial&>(key->material(1)).secret.words[0] ^= 1;
   ExpectSignsRight(*engine, key);
   ExpectSignsRight(*engine, key);
@@ -121,7 +120,6 @@ TEST_F(EngineTest, ADamagedKeyCopyIsRepairedOnce) {
 TEST_F(EngineTest, ADamagedPublicKeySignsNothing) {
   const auto engine = Start(Cpu());
   const KeyPtr key = NewKey(*engine);
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)
   const_cast<slhdsa::PublicKey&>(key->public_key()).root[0] ^= 1;
   EXPECT_THAT(Sign(*engine, key, DigestOf(*key, {})).status().message(), HasSubstr("damaged"));
 }

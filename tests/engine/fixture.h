@@ -46,7 +46,7 @@ class EngineFixture : public testing::Test {
   }
 
   const slhdsa::ParameterSet& set_ = Set("SHA2-128f");
-  std::mt19937_64 random_{4};  // NOLINT(cert-msc51-cpp,cert-msc32-c)
+  std::mt19937_64 random_{4};
   Recorder recorder_;
 };
 

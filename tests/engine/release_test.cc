@@ -13,7 +13,7 @@ using test::ByteString;
 using testing::Each;
 
 TEST(ChecksumTest, IsTheSumOfItsTermsAtAnyLengthAndAlignment) {
-  std::mt19937_64 random(1);  // NOLINT(cert-msc51-cpp,cert-msc32-c)
+  std::mt19937_64 random(1);
   const ByteString bytes = test::RandomBytes(random, 50'000);
   for (const size_t words : {0, 1, 4, 15, 16, 17, 32, 1964, 4272, 12464}) {
     const auto part = std::span(bytes).subspan(random() % 16, 4 * words);
@@ -28,7 +28,7 @@ TEST(ChecksumTest, IsTheSumOfItsTermsAtAnyLengthAndAlignment) {
 }
 
 TEST(ReleaseTest, AnyFlippedBitIsWithheldAndWiped) {
-  std::mt19937_64 random(2);  // NOLINT(cert-msc51-cpp,cert-msc32-c)
+  std::mt19937_64 random(2);
   const ByteString good = test::RandomBytes(random, 100);
   const uint64_t stamp = Stamp(3, 4);
   for (size_t bit = 0; bit < 8 * (good.size() + sizeof(Receipt)); ++bit) {

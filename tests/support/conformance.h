@@ -53,7 +53,7 @@ class Conformance : public testing::TestWithParam<BackendUnderTest> {
  private:
   Recorder recorder_;
   std::unique_ptr<engine::Backend> unused_;
-  std::mt19937_64 random_{205};  // NOLINT(cert-msc51-cpp,cert-msc32-c): the cases must repeat.
+  std::mt19937_64 random_{205};
 };
 
 // What depends on the backend's arithmetic: run it for each variant of a backend.

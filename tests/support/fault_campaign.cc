@@ -117,7 +117,6 @@ class Driver {
     if (target == Target::kCacheBuild) BuildCache(subject);
     if (target == Target::kKeyMaterial) {
       const engine::KeyMaterial& material = subject.key->material(random_() % campaign_.passes);
-      // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): faults have no regard for const.
       Flip(std::span(const_cast<engine::KeyMaterial*>(&material), 1), random_());
     }
   }
@@ -198,7 +197,7 @@ class Driver {
 
   FaultInjector& injector_;
   const Campaign& campaign_;
-  std::mt19937_64 random_{2023};  // NOLINT(cert-msc51-cpp,cert-msc32-c): the trials must repeat.
+  std::mt19937_64 random_{2023};
   std::map<std::string_view, Subject> subjects_;
   Recorder recorder_;
   int faults_paid_for_ = 0;

@@ -62,7 +62,7 @@ slhdsa::Message NistCase::message() const {
 }
 
 std::vector<NistCase> ReadNistCases(std::string_view file_name) {
-  const char* chosen = std::getenv("CANOPY_VECTORS");  // NOLINT(concurrency-mt-unsafe)
+  const char* chosen = std::getenv("CANOPY_VECTORS");
   const std::filesystem::path folder = chosen != nullptr ? chosen : "../shared/vectors";
   const std::string contents = ReadFile(folder / file_name);
   std::vector<NistCase> cases;
