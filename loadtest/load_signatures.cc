@@ -35,7 +35,7 @@ absl::StatusOr<std::vector<std::string>> SigningKeyNames(client::Client& client)
 
 absl::StatusOr<std::vector<Sample>> SignForVerifying(client::Client& client,
                                                      const Workload& workload) {
-  constexpr uint64_t kCount = 200;
+  constexpr uint64_t kCount = 64;
   std::vector<Sample> samples;
   for (uint64_t number = 0; number < kCount; ++number) {
     const std::string& key = workload.keys.names()[workload.keys.Pick(number)];

@@ -15,7 +15,7 @@ namespace canopy::loadtest {
 // The names of the keys that this caller can see, and that can sign.
 absl::StatusOr<std::vector<std::string>> SigningKeyNames(client::Client& client);
 
-// Has the server sign a few hundred of the workload's messages, in its mix of keys.
+// Has the server sign a few dozen of the workload's messages, in its mix of keys.
 absl::StatusOr<std::vector<Sample>> SignForVerifying(client::Client& client,
                                                      const Workload& workload);
 
