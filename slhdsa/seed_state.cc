@@ -1,5 +1,7 @@
 #include "slhdsa/seed_state.h"
 
+#include <limits>
+
 #include "slhdsa/lanes.h"
 #include "slhdsa/sha2.h"
 
@@ -11,7 +13,7 @@ std::array<W, 8> AfterSeedBlock(const StoredNode& seed) {
   std::array<W, 8> state;
   for (size_t i = 0; i < state.size(); ++i) state[i] = Sha2Constant<Sha>(kSha2InitialState[i]);
   std::array<W, 16> block{};
-  constexpr size_t kPerWord = sizeof(W) / sizeof(uint32_t);
+  constexpr size_t kPerWord = std::numeric_limits<W>::digits / 32;
   for (size_t i = 0; i < seed.words.size(); ++i) {
     W& word = block[i / kPerWord];
     word = static_cast<W>(uint64_t{word} << 32 | ScalarLanes::SwapBytes(seed.words[i]));
