@@ -1,10 +1,12 @@
 #include "server/access/callers_file.h"
 
 #include <sys/stat.h>
+#include <yaml-cpp/emitfromevents.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <initializer_list>
+#include <sstream>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -67,6 +69,22 @@ absl::Status CheckFields(const YAML::Node& node, std::initializer_list<std::stri
     if (!seen.contains(name)) return At(node.Mark(), name, " is missing");
   }
   return absl::OkStatus();
+}
+
+// YAML::Load ignores all that follows the first document, and YAML::LoadAll never returns if that
+// is a stray comma.
+absl::Status CheckOneDocument(std::string_view text) {
+  std::istringstream input{std::string(text)};
+  YAML::Parser parser(input);
+  YAML::Emitter unused;
+  struct Starts : YAML::EmitFromEvents {
+    using EmitFromEvents::EmitFromEvents;
+    void OnDocumentStart(const YAML::Mark& mark) override { last = mark; }
+    YAML::Mark last;
+  } starts(unused);
+  if (!parser.HandleNextDocument(starts) || !parser.HandleNextDocument(starts))
+    return absl::OkStatus();
+  return At(starts.last, "a second YAML document, or stray text after the first");
 }
 
 class Parser {
@@ -200,10 +218,8 @@ std::string CertificateName(std::string_view type, std::string_view value) {
 
 absl::StatusOr<std::vector<CallerEntry>> ParseCallers(std::string_view text) {
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(std::string(text));
-    if (documents.size() > 1 && documents.back().IsNull()) documents.pop_back();
-    if (documents.size() > 1) return At(documents[1].Mark(), "a second YAML document");
-    return Parser().Parse(documents.empty() ? YAML::Node() : documents.front());
+    ABSL_RETURN_IF_ERROR(CheckOneDocument(text));
+    return Parser().Parse(YAML::Load(std::string(text)));
   } catch (const YAML::Exception& error) {
     // What follows a colon is quoted from the file.
     return At(error.mark, "not valid YAML: ", error.msg.substr(0, error.msg.find(':')));

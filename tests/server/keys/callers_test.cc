@@ -151,11 +151,12 @@ TEST(CallersFileTest, MistakesAreErrorsWithTheirLine) {
            {"CN:legacy", "DNS:web.example.org", "line 15: this certificate name stands twice"},
            {"[248d", "[canopy_secret", "line 5: token_sha256 is the 64 hex digits"},
            {"keys: receipts", "keys: *", "line 9: not valid YAML"},
-           {"    allow: []", "    allow: []\n---\na: b", "line 18: a second YAML document"},
+           {"    allow: []", "    allow: []\n---\na: b", "line 17: a second YAML document"},
        }) {
     const absl::Status status = ParseCallers(absl::StrReplaceAll(kVersion1, {{from, to}})).status();
     EXPECT_THAT(status.message(), AllOf(StartsWith(error), Not(HasSubstr("secret"))));
   }
+  EXPECT_THAT(ParseCallers("{version: 1, callers: []},").status().message(), HasSubstr("stray"));
   EXPECT_THAT(ParseCallers("").status().message(), HasSubstr("version, callers"));
 }
 
