@@ -5,12 +5,13 @@
 #   make test                every test; test-unit and test-e2e are its halves
 #   make lint [FILES=...]    formatting and static checks; `make format` fixes the formatting
 #   make sanitize            the tests under ASan and UBSan
+#   make fuzz                libFuzzer on the parsers and RPCs, for FUZZ_SECONDS
 #   make install PREFIX=DIR  the programs, their libraries and the C++ client
 #   make package             the same as a relocatable tarball in dist/, for every supported GPU
 #   make clean               remove what was built; the toolchain stays
 
 .DEFAULT_GOAL := all
-.PHONY: all toolchain configure run test test-unit test-e2e test-image lint format sanitize install package clean
+.PHONY: all toolchain configure run test test-unit test-e2e test-image lint format sanitize fuzz install package clean
 # The targets share one build folder. Ninja runs its own jobs in parallel.
 .NOTPARALLEL:
 include cmake/toolchain.mk
@@ -19,6 +20,7 @@ BUILD ?= build
 PREFIX ?= $(HOME)/.local
 JOBS ?= $(shell nproc)
 SANITIZERS ?= address,undefined
+FUZZ_SECONDS ?= 60
 
 # As CMake spells them: 90 is sm_90 code and PTX, 90-real the code alone. The default is the cards
 # of this machine, or the H100 if it has none that CUDA 13 supports.
@@ -75,6 +77,10 @@ sanitize: export UBSAN_OPTIONS := print_stacktrace=1
 sanitize:
 	$(MAKE) --keep-going test BUILD=build-sanitize CMAKE_OPTIONS=-DCANOPY_SANITIZERS=$(SANITIZERS) \
 	  PYTEST_OPTIONS="-m 'not plain_build' $(PYTEST_OPTIONS)"
+
+fuzz: configure $(LINT_ENV)
+	$(COMPILE) --target canopy_libfuzzer
+	@TOOLCHAIN=$(TOOLCHAIN) BUILD=$(BUILD) JOBS=$(JOBS) scripts/fuzz $(FUZZ_SECONDS)
 
 install: all
 	$(CMAKE) --install $(BUILD) --strip --prefix "$(DESTDIR)$(abspath $(PREFIX:~%=$(HOME)%))"

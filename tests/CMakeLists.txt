@@ -10,6 +10,6 @@ function(canopy_test name)
   add_dependencies(tests ${name})
 endfunction()
 
-foreach(folder support slhdsa engine cpu gpu server client loadtest)
+foreach(folder support slhdsa engine cpu gpu server client loadtest fuzz)
   add_subdirectory(${folder})
 endforeach()

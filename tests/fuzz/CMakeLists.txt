@@ -1,0 +1,9 @@
+add_library(canopy_fuzz_targets STATIC parsers.cc requests.cc)
+target_link_libraries(canopy_fuzz_targets
+  PUBLIC canopy_kms canopy_service canopy_cpu canopy_gpu
+  protobuf::libprotobuf absl::absl_check absl::log_globals)
+canopy_test(fuzz_test SOURCES fuzz_test.cc LIBRARIES canopy_fuzz_targets)
+
+# scripts/fuzz links this.
+add_library(canopy_libfuzzer STATIC libfuzzer.cc)
+target_link_libraries(canopy_libfuzzer PUBLIC canopy_fuzz_targets)

@@ -1,0 +1,240 @@
+// Requests go through the real measuring, handlers and batchers, to an engine that computes
+// nothing.
+#include <algorithm>
+#include <map>
+#include <memory>
+
+#include "absl/log/absl_check.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
+#include "cpu/cpu_backend.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
+#include "google/protobuf/message.h"
+#include "google/protobuf/text_format.h"
+#include "server/keys/key_ring.h"
+#include "server/kms/cloud_kms.h"
+#include "server/rpc/request_size.h"
+#include "server/service/signer_service.h"
+#include "slhdsa/key_file.h"
+#include "tests/fuzz/target.h"
+#include "tests/support/must.h"
+
+namespace canopy::fuzz {
+namespace {
+
+namespace protobuf = google::protobuf;
+using test::Must;
+
+constexpr size_t kMaxItems = 40;
+const slhdsa::ParameterSet& kSet = slhdsa::kParameterSets[1];
+
+// The caller may use a (versions 1, retired, and 2) and c, a pre-hash key, but not b.
+class FixedKeys final : public server::KeyRing {
+ public:
+  FixedKeys() {
+    const auto engine = Must(engine::Engine::Create(Must(cpu::CreateBackend({.threads = 1}))));
+    const auto loaded = Must(engine->LoadKeys(Must(engine->GenerateKeys(kSet, 2))));
+    forbidden = *loaded[1];
+    const auto key = [](server::KeyVersion version) {
+      return std::make_shared<const server::KeyVersion>(std::move(version));
+    };
+    const slhdsa::PublicKey& allowed = (*loaded[0])->public_key();
+    keys_ = std::make_shared<server::KeySet>(
+        std::vector{key({"a", 1, allowed}), key({"a", 2, allowed, nullptr, *loaded[0]}),
+                    key({"b", 1, forbidden->public_key(), nullptr, forbidden}),
+                    key({"c", 1, allowed, &OidPreHash(kSet), *loaded[0]})});
+  }
+  std::shared_ptr<const server::KeySet> keys() const override { return keys_; }
+  std::string_view summary() const override { return ""; }
+  std::string_view kind() const override { return "keys"; }
+  bool Stale() override { return false; }
+  server::ReloadOutcome Reload() override { return {}; }
+
+  std::shared_ptr<const engine::Key> forbidden;
+
+ private:
+  std::shared_ptr<const server::KeySet> keys_;
+};
+
+class CheckingRunner final : public server::Runner {
+ public:
+  explicit CheckingRunner(const FixedKeys& keys) : keys_(keys) {}
+  int concurrency(engine::Priority /*priority*/) const override { return 1; }
+  engine::Cost EstimateCost(const slhdsa::ParameterSet& /*set*/) const override {
+    return {absl::Microseconds(1), absl::Microseconds(1)};
+  }
+  uint32_t BatchLimit(const slhdsa::ParameterSet& /*set*/) const override { return 3; }
+
+  absl::Status Run(const server::Jobs& jobs, engine::Priority /*priority*/) override {
+    for (const auto& job : jobs) {
+      for (const engine::SignTask& task : job->sign) {
+        ABSL_CHECK(*task.key != keys_.forbidden);
+        ABSL_CHECK_EQ(task.signature.size(), job->set->signature_bytes());
+        std::ranges::fill(task.signature, 's');
+      }
+      for (engine::VerifyTask& task : job->verify) {
+        ABSL_CHECK(*task.key != keys_.forbidden->public_key());
+        ABSL_CHECK_EQ(task.signature.size(), job->set->signature_bytes());
+        task.valid = task.signature.back() == 's';
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  const FixedKeys& keys_;
+};
+
+struct Service {
+  Service() {
+    for (const server::Permission permission : server::kPermissions) {
+      for (const char* name : {"a*", "c"}) caller.Grant(name, permission);
+    }
+    for (server::Method& method : CloudKmsMethods(parts)) methods.push_back(std::move(method));
+  }
+
+  FixedKeys keys;
+  server::Caller caller{"fuzzer"};
+  CheckingRunner runner{keys};
+  server::Batcher::Options options{absl::Seconds(10), [](auto task) { task(); }};
+  server::Batcher signing{{&runner}, options};
+  server::Batcher verifying{{&runner}, options};
+  server::ThreadPool hashing{1};
+  server::ServiceParts parts{&keys, &signing, &verifying, nullptr, &hashing, 1000};
+  std::vector<server::Method> methods = SignerMethods(parts);
+};
+
+// Checks that every reply parses and hides the forbidden key. Ending twice aborts.
+class CheckingCall final : public server::Call {
+ public:
+  CheckingCall(const Service& service, const protobuf::MethodDescriptor& method, size_t bytes)
+      : service_(service), method_(method), bytes_(bytes) {}
+
+  const server::Caller& caller() const override { return service_.caller; }
+  server::JobOwner job_owner() const override { return {service_.caller.name()}; }
+  size_t request_bytes() const override { return bytes_; }
+  server::CallSubject& subject() override { return subject_; }
+  bool audited() const override { return true; }
+  void ReleaseRequest() override { request.reset(); }
+  bool ReserveReply(size_t /*bytes*/, bool /*ahead*/) override { return bytes_ % 4 != 0; }
+  void ReleaseReply(size_t /*bytes*/) override {}
+
+  void Write(server::Buffer message, absl::AnyInvocable<void(absl::Status)> done) override {
+    Check(message);
+    done(absl::OkStatus());
+  }
+  void Reply(server::Buffer message) override {
+    Check(message);
+    End(absl::OkStatus());
+  }
+  void Fail(absl::Status error) override {
+    ABSL_CHECK(absl::IsInvalidArgument(error) || absl::IsNotFound(error) ||
+               absl::IsFailedPrecondition(error) || absl::IsPermissionDenied(error))
+        << error;
+    ABSL_CHECK_LT(error.message().size(), 500U);
+    End(std::move(error));
+  }
+
+  absl::Status Wait() {
+    ABSL_CHECK(ended_.WaitForNotificationWithTimeout(absl::Minutes(1))) << "the call never ended";
+    return status_;
+  }
+
+  std::unique_ptr<protobuf::Message> request;
+
+ private:
+  void Check(const server::Buffer& message) {
+    const std::string_view bytes = slhdsa::AsText({message.data(), message.size()});
+    const std::unique_ptr<protobuf::Message> reply(
+        protobuf::MessageFactory::generated_factory()->GetPrototype(method_.output_type())->New());
+    ABSL_CHECK(reply->ParseFromString(bytes));
+    ABSL_CHECK(bytes.find(slhdsa::AsText(service_.keys.forbidden->public_key().Raw())) ==
+               bytes.npos);
+  }
+
+  void End(absl::Status status) {
+    ABSL_CHECK(!ended_.HasBeenNotified());
+    status_ = std::move(status);
+    request.reset();
+    ended_.Notify();
+  }
+
+  const Service& service_;
+  const protobuf::MethodDescriptor& method_;
+  const size_t bytes_;
+  server::CallSubject subject_;
+  absl::Status status_;
+  absl::Notification ended_;
+};
+
+// As server/rpc/call_reactor.cc does once a request has arrived.
+absl::Status Serve(const Service& service, const server::Method& method, std::string_view input) {
+  const protobuf::Descriptor& type = *method.request_prototype->GetDescriptor();
+  protobuf::io::ArrayInputStream pieces(input.data(), static_cast<int>(input.size()), 7);
+  ABSL_ASSIGN_OR_RETURN(const size_t memory,
+                        server::MeasureRequest(pieces, input.size(), type, kMaxItems));
+  const std::string name = method.path.substr(method.path.rfind('/') + 1);
+  CheckingCall call(service, *type.file()->service(0)->FindMethodByName(name), input.size());
+  call.request.reset(method.request_prototype->New());
+  if (!call.request->ParseFromString(input)) return absl::InvalidArgumentError("not valid");
+  ABSL_CHECK_LE(call.request->SpaceUsedLong(), 2 * memory + 1024);
+  if (absl::Status status = method.handler(call, *call.request); !status.ok()) call.Fail(status);
+  return call.Wait();
+}
+
+// In protobuf's text format, by method.
+std::multimap<std::string, std::string> Seeds() {
+  const std::string bytes32(32, 'x');
+  const std::string message = "{message: 'hello' context: 'ctx'}";
+  const std::string digest = "{digest {algorithm: 1 value: '" + bytes32 + "'}}";
+  const std::string signature = "signature: '" + std::string(kSet.signature_bytes(), 's') + "'";
+  const std::string by_name = "key: 'a' payload " + message;
+  const std::string by_value =
+      absl::StrCat("public_key {parameter_set: 'SHA2-128f' raw: '", bytes32, "'} payload ", digest);
+  const std::string by_pem =
+      R"(public_key {pem: '-----BEGIN PUBLIC KEY-----\n)"
+      R"(MDAwCwYJYIZIAWUDBAMVAyEAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\nAAA=\n)"
+      R"(-----END PUBLIC KEY-----'} payload {message: ''})";
+  const auto kms = [](std::string_view key, int version) {
+    return absl::StrCat("name: 'projects/p/locations/l/keyRings/r/cryptoKeys/", key,
+                        "/cryptoKeyVersions/", version, "' ");
+  };
+  return {
+      {"Sign", by_name},
+      {"Sign", "key: 'c' version: 1 deterministic: true payload " + digest},
+      {"SignBatch",
+       absl::StrCat("key: 'a' payloads: [", message, ",", digest, ",{},", message, "]")},
+      {"Verify", by_name + signature},
+      {"Verify", by_value},
+      {"Verify", by_pem},
+      {"VerifyBatch", "requests: [{" + by_name + "}, {" + by_value + "}, {" + by_pem + "}]"},
+      {"VerifyBatch", "requests: [{" + by_value + signature + "}, {key: 'b'}]"},
+      {"GetPublicKey", "key: 'a' version: 1"},
+      {"ListKeys", "page_size: 1 page_token: 'a/1'"},
+      {"kms.AsymmetricSign", kms("a", 2) + "data: 'hello'"},
+      {"kms.AsymmetricSign", kms("a", 2) + "data_crc32c {}"},
+      {"kms.AsymmetricSign", kms("c", 1) + "digest {sha256: '" + bytes32 + "'}"},
+      {"kms.GetPublicKey", kms("a", 1) + "public_key_format: 3"},
+  };
+}
+
+}  // namespace
+
+std::vector<Target> RequestTargets() {
+  const auto service = std::make_shared<Service>();
+  std::vector<Target> targets;
+  for (const server::Method& method : service->methods) {
+    Target& target = targets.emplace_back(method.name);
+    target.run = [service, &method](auto input) { return Serve(*service, method, input).ok(); };
+    for (const auto& [name, text] : Seeds()) {
+      if (name != method.name) continue;
+      const std::unique_ptr<protobuf::Message> request(method.request_prototype->New());
+      ABSL_CHECK(protobuf::TextFormat::ParseFromString(text, request.get()));
+      target.seeds.push_back(request->SerializeAsString());
+    }
+  }
+  return targets;
+}
+
+}  // namespace canopy::fuzz

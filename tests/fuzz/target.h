@@ -1,0 +1,28 @@
+// What the fuzzers share. fuzz_test.cc mutates blindly and quickly, with the other tests;
+// `make fuzz` runs the same targets under libFuzzer.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace canopy::fuzz {
+
+struct Target {
+  std::string name;
+  std::vector<std::string> seeds;  // Inputs that are accepted.
+  // Returns whether the input was accepted, and aborts if a promise about it is broken.
+  std::function<bool(std::string_view)> run;
+};
+
+std::vector<Target> ParserTargets();   // The files and headers that users supply.
+std::vector<Target> RequestTargets();  // One for each RPC.
+
+inline std::vector<Target> AllTargets() {
+  std::vector<Target> targets = ParserTargets();
+  for (Target& target : RequestTargets()) targets.push_back(std::move(target));
+  return targets;
+}
+
+}  // namespace canopy::fuzz
