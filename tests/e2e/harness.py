@@ -41,10 +41,10 @@ def run(name, *args, check=True, env=None, text=True, timeout=300, **options):
     return result
 
 
-def assert_openssl_verifies(public_key, message, signature):
+def assert_openssl_verifies(public_key, message, signature, *options):
     """All three are files. The signature is a pure one, with no context."""
     files = ["-inkey", public_key, "-in", message, "-sigfile", signature]
-    run("openssl", "pkeyutl", "-verify", "-pubin", "-rawin", *files)
+    run("openssl", "pkeyutl", "-verify", "-pubin", "-rawin", *files, *options)
 
 
 def make_certificate(folder, *names):
