@@ -59,7 +59,7 @@ class GpuStream final : public engine::Stream {
     const Plan plan = MakePlan(target_, device_.policy(*batch.set), batch);
     ABSL_RETURN_IF_ERROR(launcher(batch.operation)->Submit(plan, stream_.get()));
     const Clock::duration submitting = Clock::now() - start;
-    ABSL_RETURN_IF_ERROR(Wait(batch.timeout));
+    ABSL_RETURN_IF_ERROR(Wait(batch));
     return absl::FromChrono(submitting);
   }
 
@@ -94,20 +94,21 @@ class GpuStream final : public engine::Stream {
   }
 
   // Polls, as CUDA has no wait with a deadline. A sleep overshoots by as much as a lone signature
-  // takes, so urgent batches spin; others leave the core to the server, as their streams overlap.
-  absl::Status Wait(absl::Duration timeout) {
+  // takes, so small urgent batches spin. Others mean that the server is busy and needs the core.
+  absl::Status Wait(const engine::Batch& batch) {
     using std::chrono_literals::operator""us;
-    const Clock::duration spin = priority_ == engine::Priority::kUrgent ? 2000us : 0us;
+    const Clock::duration spin =
+        priority_ == engine::Priority::kUrgent && batch.count <= 4 ? 2000us : 0us;
     const Clock::time_point start = Clock::now();
     for (;;) {
       const cudaError_t state = cudaStreamQuery(stream_.get());
       if (state != cudaErrorNotReady) return CudaStatus(state, "cudaStreamQuery");
       const Clock::duration waited = Clock::now() - start;
       if (waited < spin) continue;
-      if (absl::FromChrono(waited) > timeout) {
+      if (absl::FromChrono(waited) > batch.timeout) {
         hung_ = true;
         return absl::DeadlineExceededError(
-            absl::StrCat("a batch did not end in ", absl::FormatDuration(timeout)));
+            absl::StrCat("a batch did not end in ", absl::FormatDuration(batch.timeout)));
       }
       std::this_thread::sleep_for(30us + waited / 16);
     }
