@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.28)
 set(CMAKE_CUDA_ARCHITECTURES 90 CACHE STRING "GPU architectures to compile for")
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, or Quick while editing")
+set(CMAKE_UNITY_BUILD OFF CACHE BOOL "Compile each library as one unit; the Makefile does")
 set(CANOPY_SANITIZERS "" CACHE STRING "What -fsanitize= takes; applies to the host code")
 project(Canopy VERSION 0.1.0 LANGUAGES CXX CUDA)
 
@@ -11,6 +12,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 set(CMAKE_CXX_FLAGS_RELEASE -O2)
 # The Quick type is for editing: it compiles in half the time, and only the hashes are optimised.
 set(CMAKE_CXX_FLAGS_QUICK -O0)
@@ -38,5 +40,13 @@ enable_testing()
 foreach(folder proto slhdsa common engine cpu gpu server client loadtest)
   add_subdirectory(${folder})
 endforeach()
+# In a unity build, kernels stay apart to compile in parallel, protoc's files because they all use
+# the same private names, and tests so that each is free to.
+set_target_properties(canopy_kernels canopy_grpc_protocols PROPERTIES UNITY_BUILD OFF)
+if(CMAKE_UNITY_BUILD)
+  # GCC takes an included source for a header, where Client::Impl could not hold a private type.
+  target_compile_options(canopy_client PRIVATE -Wno-subobject-linkage)
+endif()
+set(CMAKE_UNITY_BUILD OFF)
 add_subdirectory(tests EXCLUDE_FROM_ALL)
 include(cmake/install.cmake)

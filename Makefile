@@ -11,7 +11,8 @@
 #   make clean               remove what was built; the toolchain stays
 
 .DEFAULT_GOAL := all
-.PHONY: all toolchain configure run test test-unit test-e2e test-image lint format sanitize fuzz install package clean
+.PHONY: all toolchain run test test-unit test-e2e test-image lint format sanitize fuzz install \
+  package clean
 # The targets share one build folder. Ninja runs its own jobs in parallel.
 .NOTPARALLEL:
 include cmake/toolchain.mk
@@ -30,21 +31,23 @@ GPU_ARCHITECTURES ?= $(or $(local_gpus),90)
 PACKAGE_GPU_ARCHITECTURES ?= 75-real 80-real 86-real 90-real 100-real 120
 
 CMAKE := $(TOOLCHAIN)/build/bin/cmake
+# Most of a file's compile time goes on library headers, so a library's files are compiled as one.
+CONFIGURE = @$(CMAKE) -S . -B $(BUILD) -G Ninja --log-level=WARNING -Wno-unused-cli \
+  --toolchain $(CURDIR)/cmake/toolchain.cmake -DCANOPY_TOOLCHAIN=$(TOOLCHAIN)/build \
+  -DCMAKE_CUDA_ARCHITECTURES="$$(echo $(GPU_ARCHITECTURES) | tr ' ' ';')" \
+  -DCMAKE_UNITY_BUILD=ON $(CMAKE_OPTIONS)
 COMPILE = $(CMAKE) --build $(BUILD) --parallel $(JOBS)
 # Lets ccache share objects between build folders and checkouts.
 export CCACHE_BASEDIR := $(CURDIR)
 
-all: configure
+all: $(BUILD_ENV)
+	$(CONFIGURE)
 	$(COMPILE)
 
 toolchain: $(BUILD_ENV)
 
-configure: toolchain
-	@$(CMAKE) -S . -B $(BUILD) -G Ninja --log-level=WARNING --toolchain $(CURDIR)/cmake/toolchain.cmake \
-	  -Wno-unused-cli -DCANOPY_TOOLCHAIN=$(TOOLCHAIN)/build \
-	  -DCMAKE_CUDA_ARCHITECTURES="$$(echo $(GPU_ARCHITECTURES) | tr ' ' ';')" $(CMAKE_OPTIONS)
-
-run: configure
+run: $(BUILD_ENV)
+	$(CONFIGURE)
 	$(COMPILE) --target canopyd canopy
 	$(BUILD)/bin/canopyd init
 	@printf '\nTo sign a file and verify it, paste this into another terminal:\n\n'
@@ -53,11 +56,13 @@ run: configure
 
 test: test-unit test-e2e
 
-test-unit: configure
+test-unit: $(BUILD_ENV)
+	$(CONFIGURE)
 	$(COMPILE) --target tests
 	$(TOOLCHAIN)/build/bin/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure $(CTEST_OPTIONS)
 
-test-e2e: configure $(PYTHON_ENV) $(TOOLS_ENV)
+test-e2e: $(BUILD_ENV) $(PYTHON_ENV) $(TOOLS_ENV)
+	$(CONFIGURE)
 	$(COMPILE) --target all tests
 	CANOPY_TEST_BUILD=$(abspath $(BUILD)) $(TOOLCHAIN)/python/bin/pytest $(PYTEST_OPTIONS)
 
@@ -65,7 +70,10 @@ test-e2e: configure $(PYTHON_ENV) $(TOOLS_ENV)
 test-image: $(PYTHON_ENV) $(TOOLS_ENV)
 	$(TOOLCHAIN)/python/bin/pytest tests/e2e/check_image.py $(PYTEST_OPTIONS)
 
-lint: configure $(LINT_ENV) $(PYTHON_ENV)
+# clang-tidy takes files one by one, which also finds an include that only a neighbour supplied.
+lint: BUILD = build-lint
+lint: $(BUILD_ENV) $(LINT_ENV) $(PYTHON_ENV)
+	$(CONFIGURE) -DCMAKE_UNITY_BUILD=OFF
 	@TOOLCHAIN=$(TOOLCHAIN) BUILD=$(BUILD) JOBS=$(JOBS) scripts/lint $(FILES)
 
 format: $(LINT_ENV)
@@ -78,7 +86,8 @@ sanitize:
 	$(MAKE) --keep-going test BUILD=build-sanitize CMAKE_OPTIONS=-DCANOPY_SANITIZERS=$(SANITIZERS) \
 	  PYTEST_OPTIONS="-m 'not plain_build' $(PYTEST_OPTIONS)"
 
-fuzz: configure $(LINT_ENV)
+fuzz: $(BUILD_ENV) $(LINT_ENV)
+	$(CONFIGURE)
 	$(COMPILE) --target canopy_libfuzzer
 	@TOOLCHAIN=$(TOOLCHAIN) BUILD=$(BUILD) JOBS=$(JOBS) scripts/fuzz $(FUZZ_SECONDS)
 
@@ -86,9 +95,11 @@ install: all
 	$(CMAKE) --install $(BUILD) --strip --prefix "$(DESTDIR)$(abspath $(PREFIX:~%=$(HOME)%))"
 
 package: GPU_ARCHITECTURES = $(PACKAGE_GPU_ARCHITECTURES)
-package: all
+package: $(BUILD_ENV)
+	$(CONFIGURE)
+	$(COMPILE)
 	$(TOOLCHAIN)/build/bin/cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)/package
 	mkdir -p dist && mv $(BUILD)/package/*.tar.gz dist/ && ls dist/*.tar.gz
 
 clean:
-	rm -rf build build-sanitize dist
+	rm -rf build build-lint build-sanitize dist

@@ -1,13 +1,11 @@
 # What `make install` and `make package` lay out: the programs in bin/, and every library that they
 # need beyond glibc in lib/canopy/, so that the tree can be moved and outlives the checkout.
 foreach(program canopyd canopy canopy-load canopy-bench)
-  if(TARGET ${program})
-    install(TARGETS ${program} RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION bin)
-    # conda's compiler adds its own folder to every run path, which CMake would leave in.
-    install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
-      \"${CANOPY_TOOLCHAIN}/bin/patchelf\" --force-rpath --set-rpath \"$ORIGIN/../lib/canopy\"
-      \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/bin/${program}\")")
-  endif()
+  install(TARGETS ${program} RUNTIME_DEPENDENCY_SET libraries RUNTIME DESTINATION bin)
+  # conda's compiler adds its own folder to every run path, which CMake would leave in.
+  install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
+    \"${CANOPY_TOOLCHAIN}/bin/patchelf\" --force-rpath --set-rpath \"$ORIGIN/../lib/canopy\"
+    \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/bin/${program}\")")
 endforeach()
 install(RUNTIME_DEPENDENCY_SET libraries DESTINATION lib/canopy
   PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|dl|m|pthread|resolv|rt)\\.so"

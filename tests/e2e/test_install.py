@@ -30,7 +30,8 @@ def trees(tmp_path_factory):
     architectures = build_setting("CMAKE_CUDA_ARCHITECTURES").replace(";", " ")
     mounts = ["--dev-bind", "/", "/", "--bind", clone, ROOT, "--ro-bind", TOOLCHAIN, TOOLCHAIN]
     settings = [f"GPU_ARCHITECTURES={architectures}", f"PACKAGE_GPU_ARCHITECTURES={architectures}"]
-    settings += [f"CMAKE_OPTIONS=-DCMAKE_BUILD_TYPE={build_setting('CMAKE_BUILD_TYPE')}"]
+    options = [f"-DCMAKE_{o}={build_setting(f'CMAKE_{o}')}" for o in ["BUILD_TYPE", "UNITY_BUILD"]]
+    settings.append(f"CMAKE_OPTIONS={' '.join(options)}")
     for goal in [["install", f"PREFIX={folder / 'installed'}"], ["package"]]:
         make = ["make", "-C", ROOT, *goal, *settings]
         run("bwrap", *mounts, *make, env={"MAKEFLAGS": ""}, timeout=3000)

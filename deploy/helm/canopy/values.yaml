@@ -46,7 +46,8 @@ gpu:
   tolerations:
     - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 
-# Hashing and gRPC run on the CPU, so there is no CPU limit to throttle them.
+# Hashing and gRPC run on the CPU, so there is no CPU limit to throttle them. The server stays
+# under 2 GiB, and each GPU pins about 0.6 GiB more: raise the memory along with gpu.count.
 resources:
   requests: {cpu: "4", memory: 3Gi}
   limits: {memory: 4Gi}
