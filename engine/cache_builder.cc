@@ -12,7 +12,7 @@
 namespace canopy::engine {
 namespace {
 
-constexpr absl::Duration kBatchDuration = absl::Milliseconds(1);
+constexpr absl::Duration kBuildDuration = absl::Milliseconds(1);
 // Under load, building and planning each rest for this many times as long as they worked.
 constexpr int kRestFactor = 9;
 constexpr std::chrono::seconds kPlanInterval{1};
@@ -113,7 +113,7 @@ absl::Status CacheBuilder::Build(const CacheIndex::Goal& goal,
   const absl::Duration per_tree =
       runner_.backend().EstimateCost(Operation::kCache, set).per_item * kMaxPasses;
   const uint64_t trees =
-      std::clamp<uint64_t>(kBatchDuration / per_tree, 1, goal.trees - progress.built);
+      std::clamp<uint64_t>(kBuildDuration / per_tree, 1, goal.trees - progress.built);
 
   const auto write = [&](const Attempt& attempt) {
     if (attempt.retry) key.Repair();
