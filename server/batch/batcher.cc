@@ -84,6 +84,12 @@ absl::Duration Batcher::EstimateDelay(const Job& job) const {
   return queue_.ExpectedWait(job) + soonest;
 }
 
+bool Batcher::IsIdle() const {
+  absl::MutexLock lock(mutex_);
+  const auto idle = [](const Lane& lane) { return lane.running == absl::ZeroDuration(); };
+  return queue_.work() == absl::ZeroDuration() && std::ranges::all_of(lanes_, idle);
+}
+
 bool Batcher::HasSpareRoom() const {
   absl::MutexLock lock(mutex_);
   return queue_.HasSpareRoom();

@@ -62,6 +62,7 @@ class Batcher {
   uint32_t JobLimit(const slhdsa::ParameterSet& set) const { return job_limits_[set.index()]; }
   // About when the job would be done. Infinite if no engine is left.
   absl::Duration EstimateDelay(const Job& job) const;
+  bool IsIdle() const;
   bool HasSpareRoom() const;
   absl::Duration queued_work() const;
 

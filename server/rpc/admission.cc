@@ -3,8 +3,14 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
 
 namespace canopy::server {
+namespace {
+
+constexpr size_t kLargeRequestBytes = size_t{1} << 20;
+
+}  // namespace
 
 Admission::Admission(const Limits& limits)
     : patience_(limits.patience),
@@ -37,7 +43,8 @@ void Admission::Leave(Ticket& ticket) {
 
 bool Admission::BeginRead(Ticket& ticket) {
   absl::MutexLock lock(mutex_);
-  if (!lines_.contains(ticket.caller_) && requests_.HasRoom(ticket.caller_)) {
+  // This passes nobody: a waiting call that could read would have had its turn.
+  if (MayRead(ticket.caller_, [&] { return ticket.peer(); })) {
     Charge(ticket, kMaxRequestBytes);
     return true;
   }
@@ -64,6 +71,7 @@ void Admission::SetRequestBytes(Ticket& ticket, size_t bytes) {
   std::vector<Ticket*> turns;
   {
     absl::MutexLock lock(mutex_);
+    if (bytes > kLargeRequestBytes) heavy_peers_[ticket.peer()] = absl::Now();
     Charge(ticket, bytes <= kFreeBytesPerCall ? 0 : bytes);
     turns = TakeTurns();
   }
@@ -87,16 +95,22 @@ void Admission::ReleaseReply(Ticket& ticket, size_t bytes) {
 }
 
 void Admission::EvictStalled(absl::Time now) {
-  const int64_t cutoff = absl::ToUnixNanos(now - patience_);
-  absl::MutexLock lock(mutex_);
-  for (Ticket* ticket : tickets_) {
-    if (ticket->blocked_since_.load(std::memory_order_relaxed) > cutoff) continue;
-    const std::string_view caller = ticket->caller_;
-    if ((ticket->request_bytes_ > 0 && !lines_.empty() && !requests_.HasRoom(caller)) ||
-        (ticket->reply_bytes_ > 0 && !replies_.HasRoom(caller))) {
-      ticket->Evict();
+  const absl::Time cutoff = now - patience_;
+  std::vector<Ticket*> turns;
+  {
+    absl::MutexLock lock(mutex_);
+    absl::erase_if(heavy_peers_, [&](const auto& peer) { return peer.second < cutoff; });
+    turns = TakeTurns();
+    for (Ticket* ticket : tickets_) {
+      if (ticket->blocked_since_.load() > absl::ToUnixNanos(cutoff)) continue;
+      const std::string_view caller = ticket->caller_;
+      if ((ticket->request_bytes_ > 0 && !lines_.empty() && !requests_.HasRoom(caller)) ||
+          (ticket->reply_bytes_ > 0 && !replies_.HasRoom(caller))) {
+        ticket->Evict();
+      }
     }
   }
+  for (Ticket* next : turns) next->OnTurn();
 }
 
 Admission::Usage Admission::usage() const {
@@ -109,19 +123,41 @@ void Admission::Charge(Ticket& ticket, int64_t request_bytes) {
                 request_bytes - std::exchange(ticket.request_bytes_, request_bytes));
 }
 
+bool Admission::MayRead(std::string_view caller, absl::FunctionRef<std::string()> peer) const {
+  if (!requests_.HasRoom(caller)) return false;
+  // A caller alone has six eighths.
+  return heavy_peers_.empty() || requests_.held(caller) < requests_.limit() / 8 * 5 ||
+         !heavy_peers_.contains(peer());
+}
+
+Admission::Line::Peers::iterator Admission::NextPeer(std::string_view caller, Line& line) const {
+  if (!requests_.HasRoom(caller)) return line.by_peer.end();
+  auto peer = line.by_peer.upper_bound(line.last_peer);
+  for (size_t tried = 0; tried < line.by_peer.size(); ++tried, ++peer) {
+    if (peer == line.by_peer.end()) peer = line.by_peer.begin();
+    if (MayRead(caller, [&] { return peer->first; })) return peer;
+  }
+  return line.by_peer.end();
+}
+
 std::vector<Admission::Ticket*> Admission::TakeTurns() {
   std::vector<Ticket*> turns;
-  while (!lines_.empty()) {
-    // If the caller who holds least has no room, nobody has.
-    auto line = lines_.begin();
-    for (auto other = std::next(line); other != lines_.end(); ++other) {
-      if (requests_.held(other->first) < requests_.held(line->first)) line = other;
+  while (true) {
+    // Of the callers who may read, the one who holds least.
+    auto line = lines_.end();
+    Line::Peers::iterator peer;
+    for (auto other = lines_.begin(); other != lines_.end(); ++other) {
+      if (line != lines_.end() && requests_.held(other->first) >= requests_.held(line->first)) {
+        continue;
+      }
+      const auto next = NextPeer(other->first, other->second);
+      if (next == other->second.by_peer.end()) continue;
+      line = other;
+      peer = next;
     }
-    if (!requests_.HasRoom(line->first)) break;
+    if (line == lines_.end()) return turns;
 
     auto& [by_peer, last_peer] = line->second;
-    auto peer = by_peer.upper_bound(last_peer);
-    if (peer == by_peer.end()) peer = by_peer.begin();
     last_peer = peer->first;
     turns.push_back(peer->second.front());
     peer->second.pop_front();
@@ -129,7 +165,6 @@ std::vector<Admission::Ticket*> Admission::TakeTurns() {
     if (by_peer.empty()) lines_.erase(line);
     Charge(*turns.back(), kMaxRequestBytes);
   }
-  return turns;
 }
 
 }  // namespace canopy::server

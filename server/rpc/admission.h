@@ -13,6 +13,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
@@ -28,7 +29,8 @@ inline constexpr size_t kFreeBytesPerCall = size_t{64} << 10;
 
 // Calls, memory for requests and memory for replies are each a FairShare. gRPC does not tell a
 // request's size until all of it has arrived, so a read sets kMaxRequestBytes aside until it ends.
-// Calls that find no room for that wait unread, and a caller's connections take turns.
+// Calls that find no room for that wait unread, and a caller's connections take turns. Those
+// that have lately sent large requests must leave some of the caller's room to the others.
 // Thread-safe.
 class Admission {
  public:
@@ -95,10 +97,16 @@ class Admission {
  private:
   // One caller's waiting calls.
   struct Line {
-    std::map<std::string, std::deque<Ticket*>> by_peer;
+    using Peers = std::map<std::string, std::deque<Ticket*>>;
+    Peers by_peer;
     std::string last_peer;
   };
 
+  bool MayRead(std::string_view caller, absl::FunctionRef<std::string()> peer) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The line's next connection that may read, or the end.
+  Line::Peers::iterator NextPeer(std::string_view caller, Line& line) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Charge(Ticket& ticket, int64_t request_bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The waiting calls that there is room for now, already charged.
   std::vector<Ticket*> TakeTurns() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -110,6 +118,8 @@ class Admission {
   FairShare replies_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_set<Ticket*> tickets_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<std::string, Line> lines_ ABSL_GUARDED_BY(mutex_);  // None is empty.
+  // When each connection last sent a large request, if that was within the patience.
+  absl::flat_hash_map<std::string, absl::Time> heavy_peers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace canopy::server

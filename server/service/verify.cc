@@ -139,7 +139,8 @@ class Verification : public std::enable_shared_from_this<Verification> {
     job->done = [self = shared_from_this()](const absl::Status& status) { self->Release(status); };
 
     Batcher* batcher = parts_.verifying;
-    if (!job->bulk && parts_.cpu_verifying != nullptr &&
+    // One at a time: under load, gRPC makes better use of the cores.
+    if (!job->bulk && parts_.cpu_verifying != nullptr && parts_.cpu_verifying->IsIdle() &&
         parts_.cpu_verifying->EstimateDelay(*job) < batcher->EstimateDelay(*job)) {
       batcher = parts_.cpu_verifying;
     }

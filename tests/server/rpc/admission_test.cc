@@ -79,6 +79,22 @@ TEST_F(AdmissionTest, ACallersConnectionsTakeTurns) {
   EXPECT_FALSE(third.reading);
 }
 
+TEST(AdmissionOfLargeRequestsTest, TheirConnectionLeavesRoomForTheCallersOthers) {
+  Admission admission({.calls = 100, .request_bytes = 32 * kMaxRequestBytes});
+  std::deque<FakeCall> calls;
+  const auto reads = [&](const std::string& connection) {
+    FakeCall& call = calls.emplace_back(connection);
+    return admission.Enter(call, "a").ok() && admission.BeginRead(call);
+  };
+  while (reads("large")) admission.SetRequestBytes(calls.back(), kMaxRequestBytes);
+  FakeCall& waiting = calls.back();
+  EXPECT_TRUE(reads("small"));
+  admission.Leave(calls.back());
+  EXPECT_FALSE(waiting.reading);
+  admission.Leave(calls.front());
+  EXPECT_TRUE(waiting.reading);
+}
+
 TEST_F(AdmissionTest, ACancelledCallGivesUpItsTurn) {
   FakeCall& first = Crowd("a");
   FakeCall& cancelled = Arrive("a");
