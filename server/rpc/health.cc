@@ -11,10 +11,10 @@ namespace {
 using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
-constexpr Admission::Limits kLimits = {.calls = 2048,
-                                       .request_bytes = kMaxRequestBytes,
-                                       .reply_bytes = 0,
-                                       .patience = absl::Milliseconds(500)};
+constexpr Admission::Limits kHealthLimits = {.calls = 2048,
+                                             .request_bytes = kMaxRequestBytes,
+                                             .reply_bytes = 0,
+                                             .patience = absl::Milliseconds(500)};
 
 }  // namespace
 
@@ -83,7 +83,7 @@ class HealthService::HealthCall final : public Reactor {
 };
 
 HealthService::HealthService(std::vector<std::string> services, std::function<bool()> alive)
-    : services_(std::move(services)), alive_(std::move(alive)), admission_(kLimits) {}
+    : services_(std::move(services)), alive_(std::move(alive)), admission_(kHealthLimits) {}
 
 grpc::ServerGenericBidiReactor* HealthService::Start(grpc::GenericCallbackServerContext& context) {
   const bool watch = context.method() == "/grpc.health.v1.Health/Watch";

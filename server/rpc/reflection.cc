@@ -15,10 +15,10 @@ using Response = grpc::reflection::v1::ServerReflectionResponse;
 
 // A stream holds its place while it is idle, and loses it soon after another needs it. Clients
 // open a new one when that happens.
-constexpr Admission::Limits kLimits = {.calls = 256,
-                                       .request_bytes = 2 * kMaxRequestBytes,
-                                       .reply_bytes = 0,
-                                       .patience = absl::Milliseconds(500)};
+constexpr Admission::Limits kReflectionLimits = {.calls = 256,
+                                                 .request_bytes = 2 * kMaxRequestBytes,
+                                                 .reply_bytes = 0,
+                                                 .patience = absl::Milliseconds(500)};
 
 void SetNotFound(Response& response) {
   response.mutable_error_response()->set_error_code(grpc::StatusCode::NOT_FOUND);
@@ -85,7 +85,7 @@ class ReflectionCall final : public Reactor {
 }  // namespace
 
 ReflectionService::ReflectionService(std::vector<std::string> services)
-    : services_(std::move(services)), admission_(kLimits) {}
+    : services_(std::move(services)), admission_(kReflectionLimits) {}
 
 grpc::ServerGenericBidiReactor* ReflectionService::Start(
     grpc::GenericCallbackServerContext& context) {
