@@ -26,6 +26,12 @@ include_directories("${PROJECT_SOURCE_DIR}")
 if(CANOPY_SANITIZERS)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -fno-omit-frame-pointer -fno-sanitize-recover=all")
   string(APPEND CMAKE_CXX_FLAGS " -fsanitize=${CANOPY_SANITIZERS}")
+  # With its null checks, GCC cannot compile Abseil's hash tables; ASan still catches a null access.
+  string(APPEND CMAKE_CXX_FLAGS " -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute")
+  # Instrumented code draws false warnings.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-error>")
+  # Keeps the tables' layout as it is in the prebuilt Abseil.
+  add_compile_definitions("$<$<COMPILE_LANGUAGE:CXX>:NDEBUG_SANITIZER>")
 endif()
 
 # A later package asks for this. Asking first keeps a second configure from changing every flag.
