@@ -47,7 +47,7 @@ def buildah(tmp_path):
     make_base(buildah, tmp_path / "base")
     options = ["--build-arg=BASE=localhost/base", "--build-arg=GPU_ARCHITECTURES=90"]
     if ccache := os.environ.get("CCACHE_DIR"):
-        options.append(f"--volume={ccache}:/root/.cache/ccache")
+        options.append(f"--volume={ccache}:/root/.ccache")
     buildah("build", "--pull-never", "--tag=canopy", *options, ROOT)
     yield buildah
     shutil.rmtree(tmp_path / "store")
