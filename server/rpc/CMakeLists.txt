@@ -12,4 +12,3 @@ add_library(canopy_rpc STATIC
 target_link_libraries(canopy_rpc
   PUBLIC canopy_access canopy_batch canopy_monitor
   PRIVATE canopy_grpc_protocols gRPC::grpc++)
-set_source_files_properties(health.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
