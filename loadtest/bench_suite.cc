@@ -185,9 +185,11 @@ class EngineBench {
     const auto joules = [&] {
       return subject.rig != nullptr ? subject.rig->joules() : std::nullopt;
     };
+    Timing timing = plan_.timing;
+    if (figure.lone() && subject.rig != nullptr) timing.seconds /= 4;  // Still hundreds of calls.
     const std::optional<double> before = joules();
     const double start = Now();
-    ABSL_ASSIGN_OR_RETURN(figure.measured, Measure(callers, figure.batch, plan_.timing));
+    ABSL_ASSIGN_OR_RETURN(figure.measured, Measure(callers, figure.batch, timing));
     if (const std::optional<double> after = joules(); before && after) {
       figure.joules = (*after - *before) / (Now() - start) / figure.measured.per_second;
     }
