@@ -76,7 +76,8 @@ def test_port_zero_is_logged_as_bound(data, tmp_path):
     with Process(command, tmp_path / "log") as server:
         wait_until(lambda: "to sign a file" in server.log(), "the server")
         log = server.log()
-        assert http_get(f"http://{re.search(r'metrics on (\S+)', log)[1]}/readyz") == "ok\n"
+        metrics = re.search(r"metrics on (\S+)", log)[1]
+        assert http_get(f"http://{metrics}/readyz") == "ok\n"
         socket.create_connection(re.search(r"listening on (\S+):(\d+)", log).groups()).close()
         assert re.search(r"signing on \w+ \(.+\), as --backend is auto and .+", log)
 
