@@ -37,8 +37,9 @@ CONFIGURE = @$(CMAKE) -S . -B $(BUILD) -G Ninja --log-level=WARNING -Wno-unused-
   -DCMAKE_CUDA_ARCHITECTURES="$$(echo $(GPU_ARCHITECTURES) | tr ' ' ';')" \
   -DCMAKE_UNITY_BUILD=ON $(CMAKE_OPTIONS)
 COMPILE = $(CMAKE) --build $(BUILD) --parallel $(JOBS)
-# Lets ccache share objects between build folders and checkouts.
+# Lets ccache share objects between build folders, checkouts and locales.
 export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_SLOPPINESS := locale
 
 all: $(BUILD_ENV)
 	$(CONFIGURE)
