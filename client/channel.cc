@@ -1,6 +1,7 @@
 #include "client/channel.h"
 
 #include <arpa/inet.h>
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 
@@ -127,6 +128,8 @@ bool IsLoopback(std::string_view server) {
 }
 
 absl::StatusOr<Channels> Channels::Open(const Connection& connection) {
+  // OpenSSL's clean-up at exit would race with gRPC's threads, which outlive their channels.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   if (connection.servers.empty()) return absl::InvalidArgumentError("no server is given");
   ABSL_RETURN_IF_ERROR(CheckPem(connection));
   if (connection.transport == Transport::kPlaintext && HasTlsSettings(connection)) {

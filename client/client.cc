@@ -77,9 +77,9 @@ T Await(Client& client, void (Client::*method)(Input, const CallOptions&, Client
 }
 
 template <typename Call>
-std::invoke_result_t<Call, Attempt> WithRetries(Replicas& replicas, absl::Time deadline,
-                                                const Call& call) {
-  Retry retry(replicas.retry_limits(), deadline, absl::Now());
+std::invoke_result_t<Call, Attempt> WithRetries(Replicas& replicas, const RetryLimits& limits,
+                                                absl::Time deadline, const Call& call) {
+  Retry retry(limits, deadline, absl::Now());
   for (size_t server = replicas.NextServer();; ++server) {
     auto result = call(Attempt{server, retry.AttemptDeadline()});
     const std::optional<absl::Duration> wait = retry.OnFailure(result.status().code(), absl::Now());
@@ -113,6 +113,15 @@ Client::Client(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
 // First, as a `done` that is still to run may start another call.
 Client::~Client() { impl_->open_calls.Wait(); }
+
+absl::Status Client::WaitForServer(absl::Duration wait) {
+  Replicas& replicas = *impl_->replicas;
+  RetryLimits limits = replicas.retry_limits();
+  limits.retry_for = wait;
+  limits.timeout += wait;
+  const auto ping = [&](const Attempt& attempt) { return replicas.Ping(attempt); };
+  return WithRetries(replicas, limits, absl::InfiniteFuture(), ping).status();
+}
 
 void Client::SignAsync(Payload payload, const SignOptions& options,
                        Callback<absl::StatusOr<Signature>> done) {
@@ -160,7 +169,7 @@ Results<Verdict> Client::VerifyBatch(std::vector<SignedPayload> items,
 absl::StatusOr<PublicKey> Client::GetPublicKey(const std::string& key, uint32_t version,
                                                absl::Time deadline) {
   Replicas& replicas = *impl_->replicas;
-  return WithRetries(replicas, deadline, [&](const Attempt& attempt) {
+  return WithRetries(replicas, replicas.retry_limits(), deadline, [&](const Attempt& attempt) {
     return replicas.GetPublicKey(attempt, key, version);
   });
 }
@@ -171,7 +180,8 @@ absl::StatusOr<std::vector<PublicKey>> Client::ListKeys(absl::Time deadline) {
   std::string page_token;
   const auto list = [&](const Attempt& attempt) { return replicas.ListKeys(attempt, page_token); };
   do {
-    ABSL_ASSIGN_OR_RETURN(KeyPage page, WithRetries(replicas, deadline, list));
+    ABSL_ASSIGN_OR_RETURN(KeyPage page,
+                          WithRetries(replicas, replicas.retry_limits(), deadline, list));
     std::ranges::move(page.keys, std::back_inserter(keys));
     page_token = std::move(page.next_page_token);
   } while (!page_token.empty());

@@ -131,6 +131,10 @@ class Client {
   static absl::StatusOr<std::unique_ptr<Client>> Create(const Options& options);
   ~Client();
 
+  // Returns once a server answers, busy or not; or after `wait`, with why none does. No other
+  // method needs it first. It checks the address and TLS, but not the token.
+  absl::Status WaitForServer(absl::Duration wait);
+
   absl::StatusOr<Signature> Sign(Payload payload, const SignOptions& options = {});
   void SignAsync(Payload payload, const SignOptions& options,
                  Callback<absl::StatusOr<Signature>> done);

@@ -1,6 +1,7 @@
 #include "client/replicas.h"
 
 #include <atomic>
+#include <future>
 #include <utility>
 
 #include "absl/random/random.h"
@@ -8,6 +9,7 @@
 #include "canopy/v1/signer.grpc.pb.h"
 #include "client/channel.h"
 #include "grpc/event_engine/event_engine.h"
+#include "grpcpp/generic/generic_stub.h"
 
 namespace canopy::client {
 namespace {
@@ -224,6 +226,20 @@ void Replicas::VerifyBatch(const Attempt& attempt, std::span<const SignedPayload
   Stub& stub = impl_->Prepare(attempt, call->context);
   stub.async()->VerifyBatch(&call->context, &call->request, &call->response, call);
   call->StartCall();
+}
+
+absl::StatusOr<std::monostate> Replicas::Ping(const Attempt& attempt) {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(attempt.deadline));
+  const grpc::Slice empty;
+  const grpc::ByteBuffer request(&empty, 1);
+  grpc::ByteBuffer response;
+  const auto status = std::make_shared<std::promise<grpc::Status>>();
+  grpc::GenericStub(impl_->channels.all()[attempt.server % impl_->stubs.size()])
+      .UnaryCall(&context, "/grpc.health.v1.Health/Check", {}, &request, &response,
+                 [status](const grpc::Status& answer) { status->set_value(answer); });
+  ABSL_RETURN_IF_ERROR(ToStatus(status->get_future().get()));
+  return std::monostate();
 }
 
 absl::StatusOr<PublicKey> Replicas::GetPublicKey(const Attempt& attempt, const std::string& key,

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -50,6 +51,8 @@ class Replicas {
   void VerifyBatch(const Attempt& attempt, std::span<const SignedPayload* const> items,
                    const VerifyOptions& options, Receiver<Verdict> receiver);
 
+  // OK on any answer to a health check, which needs no credentials and is not audited.
+  absl::StatusOr<std::monostate> Ping(const Attempt& attempt);
   absl::StatusOr<PublicKey> GetPublicKey(const Attempt& attempt, const std::string& key,
                                          uint32_t version);
   absl::StatusOr<KeyPage> ListKeys(const Attempt& attempt, const std::string& page_token);

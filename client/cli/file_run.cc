@@ -50,6 +50,7 @@ class FileRun {
 
  private:
   std::string Subject() const ABSL_SHARED_LOCKS_REQUIRED(mutex_) {
+    if (inputs_.front().path == kStandardStream) return "standard input";
     if (inputs_.size() == 1) return Printable(inputs_.front().path);
     if (succeeded_ == inputs_.size()) return absl::StrCat(succeeded_, " files");
     return absl::StrCat("only ", succeeded_, " of ", inputs_.size(), " files");

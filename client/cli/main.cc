@@ -20,7 +20,7 @@ void AddServiceFlags(CLI::App& app, ServiceFlags& flags) {
         ->group(client::ConnectionFlags::kGroup);
   };
   add_seconds("--timeout", flags.timeout_seconds, "How long to wait for the next result");
-  add_seconds("--retry-for", flags.retry_seconds, "How long to retry a busy or absent server");
+  add_seconds("--wait", flags.wait_seconds, "How long to wait for a server that is not there yet");
 }
 
 // Connection options belong to `app`, so they may stand before or after the command.

@@ -13,6 +13,9 @@ namespace {
 
 using slhdsa::AsBytes;
 
+// The cache and the self-test are for signing, and would take a hundred times as long as verifying.
+constexpr engine::Options kOptions = {.cache_bytes = 0, .self_test = false};
+
 absl::StatusOr<std::optional<slhdsa::Digest>> DigestOf(const slhdsa::PublicKey& key,
                                                        const client::SignedPayload& item) {
   const auto& [data, hash, context] = item.payload;
@@ -36,8 +39,7 @@ absl::StatusOr<OfflineVerifier> OfflineVerifier::Open(const std::string& path) {
       slhdsa::ParseKeyFile(contents, {.accept_certificate = true});
   if (!key.ok()) return common::InFile(path, key.status());
   ABSL_ASSIGN_OR_RETURN(auto backend, cpu::CreateBackend());
-  ABSL_ASSIGN_OR_RETURN(auto engine,
-                        engine::Engine::Create(std::move(backend), {.cache_bytes = 0}));
+  ABSL_ASSIGN_OR_RETURN(auto engine, engine::Engine::Create(std::move(backend), kOptions));
   return OfflineVerifier(*std::move(key), std::move(engine));
 }
 

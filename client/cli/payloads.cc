@@ -53,6 +53,19 @@ absl::StatusOr<Mode> ParseMode(const FileFlags& flags) {
   return mode;
 }
 
+// A caller who may only sign or verify with a key cannot get it, but does see it listed.
+absl::StatusOr<client::PublicKey> FindKey(client::Client& client, const KeyFlags& flags) {
+  absl::StatusOr<client::PublicKey> found = client.GetPublicKey(flags.key, flags.version);
+  if (!absl::IsPermissionDenied(found.status())) return found;
+  ABSL_ASSIGN_OR_RETURN(const std::vector<client::PublicKey> keys, client.ListKeys());
+  for (const client::PublicKey& key : keys) {  // In order of version.
+    const bool fits =
+        flags.version != 0 ? key.version == flags.version : key.can_sign || !found.ok();
+    if (key.key == flags.key && fits) found = key;
+  }
+  return found;
+}
+
 // Until the file ends or `consume` returns false.
 absl::Status Stream(const std::string& path, absl::FunctionRef<bool(std::string_view)> consume) {
   const int fd = path == kStandardStream ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY);
@@ -106,8 +119,7 @@ absl::StatusOr<std::string> Contents(const Input& input, size_t max_bytes,
 absl::StatusOr<Mode> ChooseMode(const FileFlags& flags, const Service& service) {
   ABSL_ASSIGN_OR_RETURN(Mode mode, ParseMode(flags));
   if (!flags.prehash || mode.hash != nullptr) return mode;
-  const absl::StatusOr<client::PublicKey> key =
-      service.client().GetPublicKey(flags.key, flags.version);
+  const absl::StatusOr<client::PublicKey> key = FindKey(service.client(), flags);
   if (!key.ok()) return service.Explain(key.status());
   ABSL_ASSIGN_OR_RETURN(const auto* set, slhdsa::FindParameterSet(key->parameter_set));
   mode.hash = &slhdsa::OidPreHash(*set);

@@ -12,8 +12,8 @@
 namespace canopy::cli {
 
 absl::StatusOr<Service> Service::Connect(const ServiceFlags& flags) {
-  client::Options options = {.timeout = absl::Seconds(flags.timeout_seconds),
-                             .retry_for = absl::Seconds(flags.retry_seconds)};
+  const absl::Duration timeout = absl::Seconds(flags.timeout_seconds);
+  client::Options options = {.timeout = timeout, .retry_for = timeout};
   ABSL_ASSIGN_OR_RETURN(options.connection, flags.connection.Resolve());
   const client::Connection& connection = options.connection;
   Service service;
@@ -21,6 +21,8 @@ absl::StatusOr<Service> Service::Connect(const ServiceFlags& flags) {
   service.servers_ = absl::StrJoin(connection.servers, ", ");
   service.local_ = std::ranges::all_of(connection.servers, client::IsLoopback);
   service.has_credentials_ = !connection.token.empty() || !connection.certificate_pem.empty();
+  ABSL_RETURN_IF_ERROR(
+      service.Explain(service.client_->WaitForServer(absl::Seconds(flags.wait_seconds))));
   return service;
 }
 
@@ -47,12 +49,12 @@ std::string Service::Advice(const absl::Status& status) const {
       if (mentions("handshake") || mentions("hostname") || mentions("peer name")) {
         return "TLS failed. Check --ca and --server-name, and that the server uses TLS.";
       }
-      if (mentions("failed to connect")) {
+      if (mentions("last error")) {
         return "If the server uses TLS, give --ca or --tls; if it has --client-ca, check --cert.";
       }
       [[fallthrough]];
     case absl::StatusCode::kResourceExhausted:
-      return "The server is busy or stopping. Try again, or raise --retry-for.";
+      return "The server is busy or stopping. Try again, or raise --timeout.";
     case absl::StatusCode::kDeadlineExceeded:
       return "The server did not answer in time. Try again, or raise --timeout.";
     case absl::StatusCode::kUnauthenticated:

@@ -13,8 +13,7 @@ namespace canopy::cli {
 struct ServiceFlags {
   client::ConnectionFlags connection;
   double timeout_seconds = absl::ToDoubleSeconds(client::Options().timeout);
-  // Shorter than the library's, as a person may be waiting to hear that there is no server.
-  double retry_seconds = 2;
+  double wait_seconds = 0.5;  // For a server that is not there yet.
 };
 
 // Whether this error, given for one file, would be the same for every other.
@@ -24,6 +23,7 @@ inline bool EndsCommand(const absl::Status& status) {
 
 class Service {
  public:
+  // Fails soon if no server answers. Once one has, calls wait out its busy spells and restarts.
   static absl::StatusOr<Service> Connect(const ServiceFlags& flags);
 
   client::Client& client() const { return *client_; }

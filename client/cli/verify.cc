@@ -64,7 +64,7 @@ struct Verifier {
       if (hash == nullptr) return Bad(input, "it was made in pure mode. Leave out --prehash.");
       if (mode.hash == nullptr) return Bad(input, "it was made in pre-hash mode. Give --prehash.");
       // An older version of the key may be of another parameter set, with another default hash.
-      if (flags.hash.empty()) return Good(*verdict, hash);
+      if (flags.hash.empty() && flags.public_key.empty()) return Good(*verdict, hash);
       return Bad(input, absl::StrCat("it was made with --hash ", hash->name, "."));
     }
     return Bad(input,
