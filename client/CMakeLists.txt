@@ -41,6 +41,9 @@ set_source_files_properties(cli/main.cc PROPERTIES
 # Options and JSON are slow to optimise, and run too seldom to gain from it.
 set_source_files_properties(connection_flags.cc cli/main.cc PROPERTIES COMPILE_OPTIONS -O0)
 
+add_executable(client_bench EXCLUDE_FROM_ALL bench/client_bench.cc)
+target_link_libraries(client_bench PRIVATE canopy_client_flags CLI11::CLI11)
+
 # The CMake package: find_package(Canopy) gives Canopy::client.
 include(CMakePackageConfigHelpers)
 set_target_properties(canopy_client PROPERTIES EXPORT_NAME client)

@@ -1,0 +1,121 @@
+// Keeps calls in flight through the C++ client for a while, and prints the items done per second.
+// bench.py runs it.
+#include <atomic>
+#include <utility>
+
+#include "CLI/CLI.hpp"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_format.h"
+#include "absl/synchronization/blocking_counter.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
+#include "client/client.h"
+#include "client/connection_flags.h"
+
+namespace canopy::client {
+namespace {
+
+struct Flags {
+  ConnectionFlags connection;
+  std::string key = "default";
+  size_t bytes = 32;
+  size_t batch = 1;  // 1 uses Sign.
+  int in_flight = 1;
+  double seconds = 1;
+  bool verify = false;
+  bool coalesce = true;
+};
+
+class Loop {
+ public:
+  Loop(Client& client, const Flags& flags, SignedPayload item)
+      : client_(client), flags_(flags), item_(std::move(item)), running_(flags.in_flight) {}
+
+  absl::StatusOr<double> Run() {
+    for (int i = 0; i < flags_.in_flight; ++i) Call();
+    running_.Wait();
+    const absl::MutexLock lock(mutex_);
+    ABSL_RETURN_IF_ERROR(failure_);
+    return static_cast<double>(done_) / absl::ToDoubleSeconds(absl::Now() - start_);
+  }
+
+ private:
+  void Call() {
+    const auto on_batch = [this](const auto& results) {
+      for (const auto& result : results) Count(result);
+      Continue();
+    };
+    if (flags_.verify) {
+      client_.VerifyBatchAsync(std::vector(flags_.batch, item_), {flags_.key}, on_batch);
+    } else if (flags_.batch > 1) {
+      client_.SignBatchAsync(std::vector(flags_.batch, item_.payload), {flags_.key}, on_batch);
+    } else {
+      client_.SignAsync(item_.payload, {flags_.key}, [this](const auto& result) {
+        Count(result);
+        Continue();
+      });
+    }
+  }
+
+  bool IsGood(const Verdict& verdict) const { return verdict.valid; }
+  bool IsGood(const Signature& made) const { return made.bytes.size() == item_.signature.size(); }
+
+  template <typename T>
+  void Count(const absl::StatusOr<T>& result) {
+    if (result.ok() && IsGood(*result)) {
+      ++done_;
+    } else {
+      const absl::MutexLock lock(mutex_);
+      failure_.Update(result.ok() ? absl::DataLossError("a wrong result") : result.status());
+    }
+  }
+
+  void Continue() {
+    if (absl::Now() < start_ + absl::Seconds(flags_.seconds)) {
+      Call();
+    } else {
+      running_.DecrementCount();
+    }
+  }
+
+  Client& client_;
+  const Flags& flags_;
+  const SignedPayload item_;
+  const absl::Time start_ = absl::Now();
+  std::atomic<size_t> done_ = 0;
+  absl::BlockingCounter running_;
+  absl::Mutex mutex_;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+};
+
+absl::StatusOr<double> Measure(const Flags& flags) {
+  ABSL_ASSIGN_OR_RETURN(const Connection connection, flags.connection.Resolve());
+  ABSL_ASSIGN_OR_RETURN(const auto client,
+                        Client::Create({.connection = connection, .coalesce = flags.coalesce}));
+  const Payload payload = {std::string(flags.bytes, 'm')};
+  ABSL_ASSIGN_OR_RETURN(const Signature signature, client->Sign(payload, {flags.key}));
+  return Loop(*client, flags, {payload, signature.bytes}).Run();
+}
+
+}  // namespace
+}  // namespace canopy::client
+
+int main(int argc, char** argv) {
+  canopy::client::Flags flags;
+  CLI::App app("Times the C++ client.");
+  flags.connection.AddTo(app);
+  app.add_option("--key", flags.key, "The server's key");
+  app.add_option("--bytes", flags.bytes, "In each message");
+  app.add_option("--batch", flags.batch, "Items in each call")->check(CLI::PositiveNumber);
+  app.add_option("--in-flight", flags.in_flight, "Calls at once")->check(CLI::PositiveNumber);
+  app.add_option("--seconds", flags.seconds, "How long to start calls for");
+  app.add_flag("--verify", flags.verify, "Verify, and do not sign");
+  app.add_flag("!--no-coalesce", flags.coalesce, "Send each Sign alone");
+  CLI11_PARSE(app, argc, argv);
+  const absl::StatusOr<double> rate = canopy::client::Measure(flags);
+  if (!rate.ok()) {
+    absl::FPrintF(stderr, "%s\n", rate.status().ToString());
+    return 1;
+  }
+  absl::PrintF("%f\n", *rate);
+}
