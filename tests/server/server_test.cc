@@ -108,7 +108,7 @@ class ServerTest : public testing::Test {
   }
 
   // Lets the server watch its engines, and so end by itself.
-  void Run() { outcome_ = std::async(std::launch::async, &Server::Run, server_.get()); }
+  void Watch() { outcome_ = std::async(std::launch::async, &Server::Run, server_.get()); }
   absl::Status WaitForExit() { return outcome_.get(); }
 
   SignCall& Sign(absl::Duration timeout = absl::Minutes(2)) {
@@ -230,7 +230,7 @@ TEST_P(AilingServerTest, CallsMoveToTheHealthyEngine) {
   AddGpu(test::Ailing(Cpu(), ailment()));
   AddGpu(Cpu());
   Start();
-  Run();
+  Watch();
   for (int i = 0; i < 4; ++i) EXPECT_TRUE(IsSigned(Sign()));
   EXPECT_GT(Metric("signatures_total{device=\"gpu0\""), 0);
   EXPECT_GT(Metric("signatures_total{device=\"gpu1\""), 0);
@@ -256,7 +256,7 @@ TEST_P(AilingServerTest, AnIdleServerWithNoEngineLeftSaysSoAndEnds) {
   EXPECT_THAT(Get("/readyz"), HasSubstr(" 503 "));
   EXPECT_THAT(Get("/healthz"), HasSubstr(" 503 "));
   EXPECT_EQ(Sign().Wait(), grpc::StatusCode::UNAVAILABLE);  // The CPU does not step in.
-  Run();
+  Watch();
   EXPECT_EQ(WaitForExit().code(), absl::StatusCode::kUnavailable);
 }
 
@@ -316,7 +316,7 @@ TEST_F(ServerTest, AtTenTimesCapacityTheExcessIsRefusedAndTheRestIsOnTime) {
 TEST_F(ServerTest, StoppingFinishesWhatWasAccepted) {
   AddGpu(Gated());
   Start();
-  Run();
+  Watch();
   gate().lock();
   std::vector<SignCall*> calls(5);
   for (SignCall*& call : calls) call = &Sign();

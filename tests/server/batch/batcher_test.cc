@@ -202,6 +202,7 @@ TEST_F(BatcherTest, UnderRandomLoadAndFailuresEveryAcceptedJobEndsExactlyOnce) {
     }
   };
   std::vector<std::jthread> callers;
+  callers.reserve(4);
   for (size_t seed = 0; seed < 4; ++seed) callers.emplace_back(submit_many, seed);
   callers.clear();
   Stop();
