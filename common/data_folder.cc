@@ -21,7 +21,7 @@ std::filesystem::path DefaultDataFolder() {
 absl::StatusOr<slhdsa::SecretBytes> ReadTokenFile(const std::filesystem::path& path) {
   ABSL_ASSIGN_OR_RETURN(const slhdsa::SecretBytes line, ReadSecretLine(path));
   const std::string_view token = absl::StripAsciiWhitespace(slhdsa::AsText(line));
-  if (token.empty() || !std::ranges::all_of(token, absl::ascii_isgraph)) {
+  if (!std::ranges::all_of(token, absl::ascii_isgraph)) {
     return InFile(path, absl::InvalidArgumentError("a token is one word of printable ASCII"));
   }
   return slhdsa::SecretBytes(token.begin(), token.end());

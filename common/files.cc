@@ -8,11 +8,13 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
 namespace canopy::common {
@@ -67,15 +69,17 @@ absl::StatusOr<slhdsa::SecretBytes> ReadFile(const std::filesystem::path& path, 
 absl::StatusOr<slhdsa::SecretBytes> ReadSecretLine(const std::filesystem::path& path) {
   constexpr size_t kMaxBytes = 1024;
   ABSL_ASSIGN_OR_RETURN(const slhdsa::SecretBytes contents, ReadFile(path, kMaxBytes));
-  std::string_view line = absl::StripPrefix(slhdsa::AsText(contents), "\xEF\xBB\xBF");
-  line = line.substr(0, line.find_last_not_of("\r\n") + 1);
-  if (line.empty()) return InFile(path, absl::InvalidArgumentError("the file is empty"));
-  if (line.find('\0') != std::string_view::npos) {
+  const std::string_view text = absl::StripPrefix(slhdsa::AsText(contents), "\xEF\xBB\xBF");
+  if (text.find('\0') != std::string_view::npos) {
     return InFile(path, absl::InvalidArgumentError("holds a zero byte; save it as UTF-8 text"));
   }
-  if (line.find_first_of("\r\n") != std::string_view::npos) {
-    return InFile(path, absl::InvalidArgumentError("has more than one line"));
+  const std::vector<std::string_view> lines =
+      absl::StrSplit(text, absl::ByAnyChar("\r\n"), absl::SkipWhitespace());
+  if (lines.size() != 1) {
+    return InFile(path, absl::InvalidArgumentError(lines.empty() ? "the file is empty"
+                                                                 : "has more than one line"));
   }
+  const std::string_view line = lines.front();
   return slhdsa::SecretBytes(line.begin(), line.end());
 }
 

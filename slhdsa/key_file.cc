@@ -94,7 +94,9 @@ absl::StatusOr<KeyFile> FromEncryptedPkcs8(const X509_SIG* encrypted, Bytes pass
   const Pkcs8 info(
       PKCS8_decrypt(encrypted, AsText(passphrase).data(), static_cast<int>(passphrase.size())));
   if (info == nullptr) {
-    return Invalid("cannot decrypt the key: wrong passphrase, damaged file or obsolete cipher");
+    return Invalid(
+        "cannot decrypt the key: wrong passphrase, damaged file or obsolete cipher",
+        absl::ascii_isspace(passphrase.back()) ? "; the passphrase ends in a space" : "");
   }
   return FromPkcs8(info.get());
 }

@@ -222,7 +222,8 @@ absl::StatusOr<std::vector<CallerEntry>> ParseCallers(std::string_view text) {
     return Parser().Parse(YAML::Load(std::string(text)));
   } catch (const YAML::Exception& error) {
     // What follows a colon is quoted from the file.
-    return At(error.mark, "not valid YAML: ", error.msg.substr(0, error.msg.find(':')));
+    return At(error.mark, "not valid YAML: ", error.msg.substr(0, error.msg.find(':')),
+              "; indent with spaces, and put * in quotes");
   }
 }
 

@@ -210,6 +210,10 @@ class FolderKeyRing final : public KeyRing {
   explicit FolderKeyRing(Options options) : options_(std::move(options)) {}
 
   absl::Status Start() {
+    // Alone, or each encrypted key would add an error that only follows from it.
+    if (!options_.passphrase_file.empty()) {
+      ABSL_RETURN_IF_ERROR(common::ReadSecretLine(options_.passphrase_file).status());
+    }
     ReloadOutcome outcome = Reload();
     summary_ = std::move(outcome.change);
     const std::string advice = "; `canopyd init` or `canopyd keygen NAME` makes a key";

@@ -131,8 +131,13 @@ def test_an_encrypted_key_opens_with_the_passphrase_file(start_server, data, tmp
     (data / "keys/locked.pem").write_text(encrypted.stdout)
     passphrase = tmp_path / "passphrase"
     assert "locked.pem: the key is encrypted" in start_error(data)
-    passphrase.write_text("battery staple\n")
-    assert "wrong passphrase" in start_error(data, "--passphrase-file", passphrase)
+    for text, cause in [
+        ("", "empty"),
+        ("wrong", "wrong passphrase"),
+        ("correct horse ", "a space"),
+    ]:
+        passphrase.write_text(text)
+        assert cause in start_error(data, "--passphrase-file", passphrase).splitlines()[-1]
     passphrase.write_bytes(b"correct horse\r\n")
     server = start_server("--passphrase-file", passphrase)
     signature = sign(SignerServiceStub(server.channel()), server.auth, "locked").signature

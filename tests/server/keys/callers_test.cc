@@ -50,7 +50,7 @@ callers:
 class CallersTest : public ::testing::Test {
  protected:
   void SetUp() override {
-    folder.Write("token", "\xEF\xBB\xBFthe-token-of-the-owner \r\n\r\n");
+    folder.Write("token", "\xEF\xBB\xBFthe-token-of-the-owner \r\n  \r\n");
     folder.Write("callers.yaml", kVersion1);
     ASSERT_THAT(Open(), IsOk());
   }
