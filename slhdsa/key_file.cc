@@ -91,8 +91,8 @@ absl::StatusOr<KeyFile> FromPkcs8(const PKCS8_PRIV_KEY_INFO* info) {
 
 absl::StatusOr<KeyFile> FromEncryptedPkcs8(const X509_SIG* encrypted, Bytes passphrase) {
   if (passphrase.empty()) return Invalid("the key is encrypted, and no passphrase was given");
-  const Pkcs8 info(
-      PKCS8_decrypt(encrypted, AsText(passphrase).data(), static_cast<int>(passphrase.size())));
+  const Pkcs8 info(PKCS8_decrypt(encrypted, reinterpret_cast<const char*>(passphrase.data()),
+                                 static_cast<int>(passphrase.size())));
   if (info == nullptr) {
     return Invalid(
         "cannot decrypt the key: wrong passphrase, damaged file or obsolete cipher",
@@ -272,9 +272,9 @@ absl::StatusOr<SecretBytes> EncodePrivateKeyPem(const PrivateKey& key, const Pre
     if (PEM_write_bio_PKCS8_PRIV_KEY_INFO(bio.get(), info.get()) != 1) return EncodingFailed();
   } else {
     // PBES2: PBKDF2 with HMAC-SHA-256 and a random salt.
-    const EncryptedPkcs8 encrypted(PKCS8_encrypt(-1, EVP_aes_256_cbc(), AsText(passphrase).data(),
-                                                 static_cast<int>(passphrase.size()), nullptr, 0,
-                                                 kPbkdf2Iterations, info.get()));
+    const EncryptedPkcs8 encrypted(PKCS8_encrypt(
+        -1, EVP_aes_256_cbc(), reinterpret_cast<const char*>(passphrase.data()),
+        static_cast<int>(passphrase.size()), nullptr, 0, kPbkdf2Iterations, info.get()));
     if (encrypted == nullptr || PEM_write_bio_PKCS8(bio.get(), encrypted.get()) != 1) {
       return EncodingFailed();
     }

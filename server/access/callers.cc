@@ -49,6 +49,7 @@ struct Directory {
 
   absl::StatusOr<CallerHandle> FindCertificate(const Credentials& credentials) const {
     std::vector<std::string> names;
+    names.reserve(credentials.uris.size() + credentials.dns_names.size() + 1);
     for (const auto uri : credentials.uris) names.push_back(CertificateName("URI", uri));
     for (const auto dns : credentials.dns_names) names.push_back(CertificateName("DNS", dns));
     if (!credentials.common_name.empty()) {

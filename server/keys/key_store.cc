@@ -81,7 +81,7 @@ KeyStore::KeyStore(common::DataFolder folder, slhdsa::SecretBytes passphrase, in
 
 KeyStore::~KeyStore() { close(lock_); }
 
-absl::StatusOr<std::unique_ptr<KeyStore>> KeyStore::Open(common::DataFolder folder,
+absl::StatusOr<std::unique_ptr<KeyStore>> KeyStore::Open(const common::DataFolder& folder,
                                                          slhdsa::SecretBytes passphrase) {
   ABSL_RETURN_IF_ERROR(MakeFolder(folder.keys()));
   const int lock = open(folder.root.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY);

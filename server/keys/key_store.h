@@ -22,7 +22,7 @@ class KeyStore {
  public:
   // Makes the folder if need be, and waits for its lock. `passphrase` opens encrypted keys and
   // encrypts new ones; it may be empty.
-  static absl::StatusOr<std::unique_ptr<KeyStore>> Open(common::DataFolder folder,
+  static absl::StatusOr<std::unique_ptr<KeyStore>> Open(const common::DataFolder& folder,
                                                         slhdsa::SecretBytes passphrase = {});
   ~KeyStore();
   KeyStore(const KeyStore&) = delete;

@@ -8,14 +8,14 @@
 
 namespace canopy::test {
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& value) {
+absl::Status StatusOf(const absl::StatusOr<T>& value) {
   return value.status();
 }
 
 // Matches a Status or StatusOr by its code and its message.
-auto StatusIs(auto code, auto message) {
+auto StatusIs(auto code, const auto& message) {
   return ::testing::ResultOf(
       "status", [](const auto& value) { return StatusOf(value); },
       ::testing::AllOf(::testing::Property(&absl::Status::code, code),
