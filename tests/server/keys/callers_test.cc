@@ -57,8 +57,9 @@ class CallersTest : public ::testing::Test {
 
   absl::Status Open() {
     auto opened = Callers::Open({folder / "token", folder / "callers.yaml"});
-    if (opened.ok()) callers = *std::move(opened);
-    return opened.status();
+    if (!opened.ok()) return opened.status();
+    callers = *std::move(opened);
+    return absl::OkStatus();
   }
 
   std::string Who(const Credentials& credentials) const {

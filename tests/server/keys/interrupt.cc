@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
-// The C library's headers are left out, as they would declare these functions a second time.
+// Their headers would also declare the functions that this file replaces.
 extern "C" char* getenv(const char* name);
 extern "C" long strtol(const char* text, char** end, int base);
 extern "C" int raise(int signal);
@@ -18,7 +18,7 @@ bool Interrupted() {
   constexpr int kKill = 9;
   static std::atomic<int> calls = 0;
   if (++calls < strtol(getenv("INTERRUPT_AT"), nullptr, 10)) return false;
-  if (strcmp(getenv("INTERRUPT_WITH"), "full-disk") != 0) raise(kKill);
+  if (strcmp(getenv("INTERRUPT_WITH"), "full-disk") != 0) static_cast<void>(raise(kKill));
   errno = ENOSPC;
   return true;
 }
@@ -39,7 +39,7 @@ int fsync(int fd) { return Forward<int>("fsync", fd); }
 int link(const char* from, const char* to) { return Forward<int>("link", from, to); }
 int rename(const char* from, const char* to) { return Forward<int>("rename", from, to); }
 // Writes at most 100 bytes, so that a key can be left half written.
-ssize_t write(int fd, const void* data, size_t size) {
-  return Forward<ssize_t>("write", fd, data, size < 100 ? size : 100);
+ssize_t write(int fd, const void* buf, size_t n) {
+  return Forward<ssize_t>("write", fd, buf, n < 100 ? n : 100);
 }
 }

@@ -55,8 +55,9 @@ class KeyRingTest : public ::testing::Test {
            if (engine_down) return absl::UnavailableError("no engine");
            return Engine().LoadKeys(std::move(batch));
          }});
-    if (opened.ok()) ring = *std::move(opened);
-    return opened.status();
+    if (!opened.ok()) return opened.status();
+    ring = *std::move(opened);
+    return absl::OkStatus();
   }
 
   absl::StatusOr<KeyHandle> Signer(std::string_view name, uint32_t version = 0) const {
@@ -67,7 +68,8 @@ class KeyRingTest : public ::testing::Test {
   void Mount(const std::map<std::string, std::string>& files) {
     const std::string next = absl::StrCat("..", ++mounts);
     fs::create_directory(folder / next);
-    for (const auto& [name, contents] : files) folder.Write(next + "/" + name, contents);
+    for (const auto& [name, contents] : files)
+      folder.Write(absl::StrCat(next, "/", name), contents);
     fs::create_symlink(next, folder / "..data_tmp");
     fs::rename(folder / "..data_tmp", folder / "..data");
     for (const auto& [name, contents] : files) {
@@ -242,7 +244,7 @@ TEST(ReloaderTest, ReportsAStandingErrorOnce) {
   absl::Notification done;
   {
     const Reloader reloader({&source}, absl::Milliseconds(1),
-                            {.on_error = [&](auto, auto) { ++errors; },
+                            {.on_error = [&](auto, const auto&) { ++errors; },
                              .on_reloaded =
                                  [&](auto, size_t bad_files) {
                                    EXPECT_EQ(bad_files, 1);
