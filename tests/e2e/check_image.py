@@ -82,7 +82,9 @@ def test_the_image_initialises_serves_and_signs_as_compose_runs_it(buildah, tmp_
             return run(*health, env=buildah.env, check=False).returncode == 0
 
         assert not healthy()
-        with Process(serve, tmp_path / "canopyd.log", env=buildah.env) as canopyd:
+        # Killing buildah leaves what it ran, so that gets a PID namespace which dies with it.
+        contained = ["unshare", "--pid", "--kill-child", "--mount-proc", *serve]
+        with Process(contained, tmp_path / "canopyd.log", env=buildah.env) as canopyd:
             canopyd.wait_for(healthy, "the health check")
             assert buildah(*inside, "id", "-u").strip() == "10001"
             files = [tmp_path / name for name in ["public.pem", "message", "message.sig"]]
