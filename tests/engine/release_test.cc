@@ -50,7 +50,7 @@ TEST(ReleaseTest, AnyFlippedBitIsWithheldAndWiped) {
 
 TEST(ReleaseTest, NamesTheFault) {
   const auto name = [](Receipt receipt) { return FaultName(CheckReceipt(receipt, Stamp(2, 0))); };
-  EXPECT_EQ(name({}), "stamp");
+  EXPECT_EQ(name({0, 0, Verdict::kGood}), "stamp");
   EXPECT_EQ(name({Stamp(1, 0), 0, Verdict::kGood}), "stamp");
   EXPECT_EQ(name({Stamp(2, 0), 0, Verdict::kMismatch}), "mismatch");
   EXPECT_EQ(name({Stamp(2, 0), 0, Verdict::kBadCache}), "cache");
