@@ -21,5 +21,10 @@ foreach(bytes architecture IN ZIP_LISTS register_bytes architectures)
   add_library(canopy_cpu_kernels_${bytes} OBJECT kernels.cc)
   target_compile_definitions(canopy_cpu_kernels_${bytes} PRIVATE CANOPY_REGISTER_BYTES=${bytes})
   target_compile_options(canopy_cpu_kernels_${bytes} PRIVATE -march=${architecture})
+  if(CANOPY_SANITIZERS)
+    # Other checks keep the hashes out of registers, and then this takes many minutes to compile.
+    target_compile_options(canopy_cpu_kernels_${bytes} PRIVATE
+      -fno-sanitize=undefined -fno-sanitize-address-use-after-scope --param=asan-stack=0 -g0)
+  endif()
   target_sources(canopy_cpu PRIVATE $<TARGET_OBJECTS:canopy_cpu_kernels_${bytes}>)
 endforeach()

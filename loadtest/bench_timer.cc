@@ -58,6 +58,7 @@ absl::StatusOr<Measurement> Measure(std::span<const std::unique_ptr<Caller>> cal
   };
   std::barrier between_runs(static_cast<ptrdiff_t>(callers.size()), close_run);
   std::vector<std::jthread> threads;
+  threads.reserve(callers.size());
   for (size_t i = 0; i < callers.size(); ++i) {
     threads.emplace_back([&, i] {
       results[i] = callers[i]->Call();
