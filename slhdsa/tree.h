@@ -32,11 +32,6 @@ SLH_HD uint32_t ForsIndex(const Shape& shape, const uint8_t* md, uint32_t i) {
   return i << shape.a | (bits & ((1U << shape.a) - 1));
 }
 
-// Whether node `index` at `height` is on the authentication path of `leaf`.
-SLH_HD bool IsOnPath(uint32_t leaf, uint32_t height, uint32_t index) {
-  return (leaf >> height ^ 1) == index;
-}
-
 // The address of the XMSS tree that holds `key`, and of the FORS trees under it, for TreeNode.
 template <typename Word>
 SLH_HD Address<Word> XmssAddress(Address<Word> key) {

@@ -2,12 +2,14 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "tests/client/status_is.h"
+#include "tests/support/status_is.h"
 
 namespace canopy::client {
 namespace {
 
-auto Refused(const char* words) { return StatusIs(absl::StatusCode::kInvalidArgument, words); }
+auto Refused(const char* words) {
+  return test::StatusIs(absl::StatusCode::kInvalidArgument, testing::HasSubstr(words));
+}
 
 TEST(ChannelTest, OnlyThisMachineIsLoopback) {
   for (const char* server :

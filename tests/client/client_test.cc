@@ -12,16 +12,19 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/client/fake_server.h"
-#include "tests/client/status_is.h"
+#include "tests/support/status_is.h"
 
 namespace canopy::client {
 namespace {
 
+using test::StatusIs;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::Field;
 using ::testing::SizeIs;
 using Code = absl::StatusCode;
+
+auto IsOk() { return StatusIs(Code::kOk); }
 
 std::unique_ptr<Client> Connect(std::initializer_list<const FakeServer*> servers,
                                 Options options = {}) {
@@ -87,7 +90,8 @@ TEST(ClientTest, TriesEachServerOnceEvenWithNoTimeToRetry) {
 TEST(ClientTest, GivesUpWithTheServersWords) {
   const FakeServer server({.on_request = Busy});
   const auto client = Connect({&server}, {.retry_for = absl::Milliseconds(100)});
-  EXPECT_THAT(client->SignBatch(Numbers(3000)), Each(StatusIs(Code::kUnavailable, "busy")));
+  EXPECT_THAT(client->SignBatch(Numbers(3000)),
+              Each(StatusIs(Code::kUnavailable, testing::HasSubstr("busy"))));
   EXPECT_GE(server.requests().size(), 2);
 }
 
