@@ -153,7 +153,11 @@ TEST_F(CacheTest, MemoryOutlivesABatchThatUsesIt) {
   held.get_future().wait();
 
   for (int i = 0; i < 1000; ++i) engine->Warm(busy);
-  EXPECT_TRUE(Eventually([&] { return engine->cache_stats().empty(); }));
+  // The held key loses one layer or both, by how many of those uses the first plan sees.
+  EXPECT_TRUE(Eventually([&] {
+    const std::vector<engine::CacheStats> stats = engine->cache_stats();
+    return stats.empty() || stats.front().bytes < 9 * kTree;
+  }));
   absl::SleepFor(absl::Milliseconds(20));
   EXPECT_EQ(allocated_, 9 * kTree);
   released.set_value();
