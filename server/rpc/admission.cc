@@ -44,7 +44,7 @@ void Admission::Leave(Ticket& ticket) {
 bool Admission::BeginRead(Ticket& ticket) {
   absl::MutexLock lock(mutex_);
   // This passes nobody: a waiting call that could read would have had its turn.
-  if (MayRead(ticket.caller_, [&] { return ticket.peer(); })) {
+  if (MayRead(ticket.caller_, ticket.peer())) {
     Charge(ticket, kMaxRequestBytes);
     return true;
   }
@@ -57,14 +57,11 @@ bool Admission::StopWaiting(Ticket& ticket) {
   const auto line = lines_.find(ticket.caller_);
   if (line == lines_.end()) return false;
   auto& by_peer = line->second.by_peer;
-  // gRPC may have forgotten the peer of a connection that has closed, so look at them all.
-  for (auto peer = by_peer.begin(); peer != by_peer.end(); ++peer) {
-    if (std::erase(peer->second, &ticket) == 0) continue;
-    if (peer->second.empty()) by_peer.erase(peer);
-    if (by_peer.empty()) lines_.erase(line);
-    return true;
-  }
-  return false;
+  const auto peer = by_peer.find(ticket.peer());
+  if (peer == by_peer.end() || std::erase(peer->second, &ticket) == 0) return false;
+  if (peer->second.empty()) by_peer.erase(peer);
+  if (by_peer.empty()) lines_.erase(line);
+  return true;
 }
 
 void Admission::SetRequestBytes(Ticket& ticket, size_t bytes) {
@@ -123,11 +120,11 @@ void Admission::Charge(Ticket& ticket, int64_t request_bytes) {
                 request_bytes - std::exchange(ticket.request_bytes_, request_bytes));
 }
 
-bool Admission::MayRead(std::string_view caller, absl::FunctionRef<std::string()> peer) const {
+bool Admission::MayRead(std::string_view caller, std::string_view peer) const {
   if (!requests_.HasRoom(caller)) return false;
   // A caller alone has six eighths.
   return heavy_peers_.empty() || requests_.held(caller) < requests_.limit() / 8 * 5 ||
-         !heavy_peers_.contains(peer());
+         !heavy_peers_.contains(peer);
 }
 
 Admission::Line::Peers::iterator Admission::NextPeer(std::string_view caller, Line& line) const {
@@ -135,7 +132,7 @@ Admission::Line::Peers::iterator Admission::NextPeer(std::string_view caller, Li
   auto peer = line.by_peer.upper_bound(line.last_peer);
   for (size_t tried = 0; tried < line.by_peer.size(); ++tried, ++peer) {
     if (peer == line.by_peer.end()) peer = line.by_peer.begin();
-    if (MayRead(caller, [&] { return peer->first; })) return peer;
+    if (MayRead(caller, peer->first)) return peer;
   }
   return line.by_peer.end();
 }

@@ -8,12 +8,12 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
@@ -51,17 +51,21 @@ class Admission {
       blocked_since_.store(absl::ToUnixNanos(time), std::memory_order_relaxed);
     }
 
+    // The connection's far end.
+    const std::string& peer() const { return peer_; }
+
    protected:
+    explicit Ticket(std::string peer) : peer_(std::move(peer)) {}
     ~Ticket() = default;
 
    private:
     friend class Admission;
     // The wait that BeginRead() began is over. No lock is held.
     virtual void OnTurn() = 0;
-    // These two run under the admission's lock.
+    // This runs under the admission's lock.
     virtual void Evict() = 0;
-    virtual std::string peer() const = 0;
 
+    const std::string peer_;
     std::string_view caller_;
     int64_t request_bytes_ = 0;
     int64_t reply_bytes_ = 0;
@@ -102,7 +106,7 @@ class Admission {
     std::string last_peer;
   };
 
-  bool MayRead(std::string_view caller, absl::FunctionRef<std::string()> peer) const
+  bool MayRead(std::string_view caller, std::string_view peer) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The line's next connection that may read, or the end.
   Line::Peers::iterator NextPeer(std::string_view caller, Line& line) const

@@ -48,8 +48,6 @@ class CallReactor final : public Reactor, public Call {
       : Reactor(context, *route.admission), route_(route) {}
 
   void Start() {
-    // gRPC may have forgotten the peer by the time that a call ends.
-    if (route_.audit != nullptr) peer_ = peer();
     if (absl::Status status = Admit(); !status.ok()) return Fail(std::move(status));
     Read();
   }
@@ -181,7 +179,7 @@ class CallReactor final : public Reactor, public Call {
   AuditRecord Record() const {
     return {.method = route_.method.name,
             .caller = caller_ != nullptr ? std::string_view(caller_->name()) : "",
-            .peer = peer_,
+            .peer = peer(),
             .key = subject_.key,
             .version = subject_.version,
             .count = subject_.count,
@@ -191,7 +189,6 @@ class CallReactor final : public Reactor, public Call {
 
   const Route& route_;
   const absl::Time start_ = absl::Now();
-  std::string peer_;
   std::shared_ptr<const Caller> caller_;
   std::shared_ptr<const Caller> first_caller_;  // Admission borrows its name.
   std::unique_ptr<google::protobuf::Message> request_;

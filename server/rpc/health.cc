@@ -24,7 +24,8 @@ class HealthService::HealthCall final : public Reactor {
       : Reactor(context, service.admission_), service_(service), watch_(watch) {}
 
   void Start() {
-    if (const absl::Status status = Enter(connection_); !status.ok()) return End(status);
+    // Each connection counts as a caller.
+    if (const absl::Status status = Enter(peer()); !status.ok()) return End(status);
     if (admission().BeginRead(*this)) return OnTurn();
     // Rather than queue behind strangers' requests, answer for the whole server.
     if (admission().StopWaiting(*this)) Advance();
@@ -77,7 +78,6 @@ class HealthService::HealthCall final : public Reactor {
 
   HealthService& service_;
   const bool watch_;
-  const std::string connection_ = peer();  // Each connection counts as a caller.
   bool known_ = true;
   HealthCheckResponse::ServingStatus sent_ = HealthCheckResponse::UNKNOWN;
 };

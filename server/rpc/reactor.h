@@ -21,7 +21,7 @@ class Reactor : public grpc::ServerGenericBidiReactor, protected Admission::Tick
 
  protected:
   Reactor(grpc::GenericCallbackServerContext& context, Admission& admission)
-      : context_(context), admission_(admission) {}
+      : Ticket(context.peer()), context_(context), admission_(admission) {}
 
   // Takes a place under this name, which must stay valid.
   absl::Status Enter(std::string_view caller);
@@ -47,7 +47,6 @@ class Reactor : public grpc::ServerGenericBidiReactor, protected Admission::Tick
   grpc::GenericCallbackServerContext& context() const { return context_; }
   Admission& admission() const { return admission_; }
   const std::atomic<bool>& cancelled() const { return cancelled_; }
-  std::string peer() const override { return context_.peer(); }
 
  private:
   void OnReadDone(bool ok) final;

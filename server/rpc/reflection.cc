@@ -62,7 +62,8 @@ class ReflectionCall final : public Reactor {
       : Reactor(context, admission), services_(services) {}
 
   void Start() {
-    if (const absl::Status status = Enter(connection_); !status.ok()) return End(status);
+    // Each connection counts as a caller.
+    if (const absl::Status status = Enter(peer()); !status.ok()) return End(status);
     Read();
   }
 
@@ -79,7 +80,6 @@ class ReflectionCall final : public Reactor {
   void OnSent(bool ok) override { ok ? Read() : End(absl::CancelledError()); }
 
   const std::vector<std::string>& services_;
-  const std::string connection_ = peer();  // Each connection counts as a caller.
 };
 
 }  // namespace

@@ -13,16 +13,13 @@ constexpr size_t kMiB = size_t{1} << 20;
 
 class FakeCall final : public Admission::Ticket {
  public:
-  explicit FakeCall(std::string connection) : connection_(std::move(connection)) {}
+  explicit FakeCall(std::string connection) : Ticket(std::move(connection)) {}
   bool reading = false;
   bool evicted = false;
 
  private:
   void OnTurn() override { reading = true; }
   void Evict() override { evicted = true; }
-  std::string peer() const override { return connection_; }
-
-  std::string connection_;
 };
 
 // One caller alone has room for 30 calls, 3 reads and 6 MiB of replies.
