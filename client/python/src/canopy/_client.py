@@ -30,10 +30,14 @@ class Client(Core):
     ) -> Signature:
         """Signs bytes, or a Digest. Version 0 is the highest that can sign."""
         item, options = make_item(message, context), SignOptions(key, version, deterministic)
+        call = Call(deadline_after(timeout))
         if not self._coalesces(item):
-            return only(self._sign(Call(deadline_after(timeout)), [item], options))
+            return only(self._sign(call, [item], options))
+        with self._coalescer.alone(options) as alone:
+            if alone:
+                return only(self._sign(call, [item], options))
         reply: concurrent.futures.Future[Signature] = concurrent.futures.Future()
-        self._coalescer.submit(item, options, deadline_after(timeout), reply)
+        self._coalescer.submit(item, options, call.deadline, reply)
         try:
             return reply.result(timeout)
         except concurrent.futures.TimeoutError:

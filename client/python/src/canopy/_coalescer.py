@@ -5,7 +5,7 @@ import collections
 import concurrent.futures
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -72,6 +72,28 @@ class Coalescer:
     def close(self) -> None:
         self._threads.shutdown()
 
+    @contextlib.contextmanager
+    def alone(self, options: SignOptions) -> Iterator[bool]:
+        """True if no other call has these options: then send it within the block, and submit none.
+
+        Handing a lone call to another thread would add a third to its time.
+        """
+        with self._lock:
+            group = None if options in self._groups else self._groups[options]
+            if group:
+                group.in_flight += 1
+        try:
+            yield group is not None
+        finally:
+            if group:
+                with self._lock:
+                    self._end_request(options, group)
+
+    def _end_request(self, options: SignOptions, group: _Group) -> None:
+        group.in_flight -= 1
+        if not group.in_flight:
+            del self._groups[options]
+
     def submit(self, item: Item, options: SignOptions, deadline: float, reply: Reply) -> None:
         """Never blocks. The caller must stop waiting at its own deadline, and cancel `reply`."""
         with self._lock:
@@ -93,9 +115,7 @@ class Coalescer:
                 if not (waiter := group.waiting.popleft()).reply.done():
                     waiters.append(waiter)
             if not waiters:
-                group.in_flight -= 1
-                if not group.in_flight:
-                    del self._groups[options]
+                self._end_request(options, group)
             elif group.waiting and group.in_flight < _REQUESTS_IN_FLIGHT:
                 with contextlib.suppress(RuntimeError):  # Closing: this thread does the rest.
                     self._threads.submit(self._drain, options, group)
