@@ -91,7 +91,7 @@ class Batch : public std::enable_shared_from_this<Batch<Item, CallOptions, Resul
       return;
     }
 
-    std::vector<const Item*> items(lane->sent);
+    std::vector<Item*> items(lane->sent);
     for (size_t i = 0; i < items.size(); ++i) items[i] = &items_[lane->pending[i]];
     const Attempt attempt = {.server = lane->server++, .deadline = lane->retry.AttemptDeadline()};
     Receiver<Result> receiver = {
@@ -172,7 +172,7 @@ class Batch : public std::enable_shared_from_this<Batch<Item, CallOptions, Resul
   }
 
   Replicas& replicas_;
-  const std::vector<Item> items_;
+  std::vector<Item> items_;  // Each belongs to the lane that took it.
   BatchReceiver<Result> receiver_;
   const bool finds_version_;
 

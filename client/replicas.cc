@@ -30,16 +30,6 @@ absl::Status WrongCount() {
   return absl::InternalError("the server did not send one result for each item");
 }
 
-void Fill(v1::Payload& out, const Payload& payload) {
-  if (payload.hash) {
-    out.mutable_digest()->set_algorithm(static_cast<v1::HashAlgorithm>(*payload.hash));
-    out.mutable_digest()->set_value(payload.data);
-  } else {
-    out.set_message(payload.data);
-  }
-  out.set_context(payload.context);
-}
-
 template <typename Request>
 void Fill(Request& out, const SignOptions& options) {
   out.set_key(options.key);
@@ -69,14 +59,34 @@ class Call : public Reactor {
   Request request;
   Response response;
 
+  // Puts `bytes` in a field of the request without a copy, and gives them back at the end.
+  void Borrow(std::string& field, std::string& bytes) {
+    field.swap(bytes);
+    loans_.emplace_back(&field, &bytes);
+  }
+
+  void Borrow(v1::Payload& field, Payload& payload) {
+    if (payload.hash) {
+      field.mutable_digest()->set_algorithm(static_cast<v1::HashAlgorithm>(*payload.hash));
+      field.mutable_digest()->set_value(payload.data);
+    } else {
+      Borrow(*field.mutable_message(), payload.data);
+    }
+    field.set_context(payload.context);
+  }
+
  protected:
   void Finish(absl::Status status) {
+    for (const auto& [field, bytes] : loans_) field->swap(*bytes);
     auto done = std::move(receiver.done);
     delete this;
     done(std::move(status));
   }
 
   Receiver<Result> receiver;
+
+ private:
+  std::vector<std::pair<std::string*, std::string*>> loans_;
 };
 
 class SignCall final
@@ -188,31 +198,31 @@ const RetryLimits& Replicas::retry_limits() const { return impl_->retry_limits; 
 
 size_t Replicas::NextServer() { return impl_->next_server.fetch_add(1, std::memory_order_relaxed); }
 
-void Replicas::Sign(const Attempt& attempt, const Payload& payload, const SignOptions& options,
+void Replicas::Sign(const Attempt& attempt, Payload& payload, const SignOptions& options,
                     Receiver<Signature> receiver) {
   auto* call = new SignCall(std::move(receiver));
   Fill(call->request, options);
-  Fill(*call->request.mutable_payload(), payload);
+  call->Borrow(*call->request.mutable_payload(), payload);
   Stub& stub = impl_->Prepare(attempt, call->context);
   stub.async()->Sign(&call->context, &call->request, &call->response, call);
   call->StartCall();
 }
 
-void Replicas::SignBatch(const Attempt& attempt, std::span<const Payload* const> payloads,
+void Replicas::SignBatch(const Attempt& attempt, std::span<Payload* const> payloads,
                          const SignOptions& options, Receiver<Signature> receiver) {
   auto* call = new SignBatchCall(std::move(receiver));
   Fill(call->request, options);
-  for (const Payload* payload : payloads) Fill(*call->request.add_payloads(), *payload);
+  for (Payload* payload : payloads) call->Borrow(*call->request.add_payloads(), *payload);
   Stub& stub = impl_->Prepare(attempt, call->context);
   stub.async()->SignBatch(&call->context, &call->request, call);
   call->StartRead(&call->response);
   call->StartCall();
 }
 
-void Replicas::VerifyBatch(const Attempt& attempt, std::span<const SignedPayload* const> items,
+void Replicas::VerifyBatch(const Attempt& attempt, std::span<SignedPayload* const> items,
                            const VerifyOptions& options, Receiver<Verdict> receiver) {
   auto* call = new VerifyBatchCall(std::move(receiver));
-  for (const SignedPayload* item : items) {
+  for (SignedPayload* item : items) {
     v1::VerifyRequest& request = *call->request.add_requests();
     if (options.public_key_pem.empty()) {
       request.set_key(options.key);
@@ -220,8 +230,8 @@ void Replicas::VerifyBatch(const Attempt& attempt, std::span<const SignedPayload
     } else {
       request.mutable_public_key()->set_pem(options.public_key_pem);
     }
-    Fill(*request.mutable_payload(), item->payload);
-    request.set_signature(item->signature);
+    call->Borrow(*request.mutable_payload(), item->payload);
+    call->Borrow(*request.mutable_signature(), item->signature);
   }
   Stub& stub = impl_->Prepare(attempt, call->context);
   stub.async()->VerifyBatch(&call->context, &call->request, &call->response, call);

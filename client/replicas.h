@@ -34,7 +34,7 @@ struct KeyPage {
   std::string next_page_token;
 };
 
-// Thread-safe. The asynchronous methods copy what they need before they return.
+// Thread-safe. The asynchronous methods borrow the items' bytes, which are back before `done` runs.
 class Replicas {
  public:
   static absl::StatusOr<std::unique_ptr<Replicas>> Open(const Options& options);
@@ -44,11 +44,11 @@ class Replicas {
   // Where the next call starts: each server in turn.
   size_t NextServer();
 
-  void Sign(const Attempt& attempt, const Payload& payload, const SignOptions& options,
+  void Sign(const Attempt& attempt, Payload& payload, const SignOptions& options,
             Receiver<Signature> receiver);
-  void SignBatch(const Attempt& attempt, std::span<const Payload* const> payloads,
+  void SignBatch(const Attempt& attempt, std::span<Payload* const> payloads,
                  const SignOptions& options, Receiver<Signature> receiver);
-  void VerifyBatch(const Attempt& attempt, std::span<const SignedPayload* const> items,
+  void VerifyBatch(const Attempt& attempt, std::span<SignedPayload* const> items,
                    const VerifyOptions& options, Receiver<Verdict> receiver);
 
   // OK on any answer to a health check, which needs no credentials and is not audited.

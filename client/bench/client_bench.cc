@@ -17,7 +17,7 @@ namespace {
 
 struct Flags {
   ConnectionFlags connection;
-  std::string key = "default";
+  std::vector<std::string> keys = {"default"};
   size_t bytes = 32;
   size_t batch = 1;  // 1 uses Sign.
   int in_flight = 1;
@@ -28,8 +28,9 @@ struct Flags {
 
 class Loop {
  public:
-  Loop(Client& client, const Flags& flags, SignedPayload item)
-      : client_(client), flags_(flags), item_(std::move(item)), running_(flags.in_flight) {}
+  // `items` has a signed payload for each key.
+  Loop(Client& client, const Flags& flags, std::vector<SignedPayload> items)
+      : client_(client), flags_(flags), items_(std::move(items)), running_(flags.in_flight) {}
 
   absl::StatusOr<double> Run() {
     for (int i = 0; i < flags_.in_flight; ++i) Call();
@@ -41,28 +42,31 @@ class Loop {
 
  private:
   void Call() {
-    const auto on_batch = [this](const auto& results) {
-      for (const auto& result : results) Count(result);
+    const size_t turn = calls_++ % items_.size();
+    const std::string& key = flags_.keys[turn];
+    const SignedPayload& item = items_[turn];
+    const auto on_batch = [this, &item](const auto& results) {
+      for (const auto& result : results) Count(item, result);
       Continue();
     };
     if (flags_.verify) {
-      client_.VerifyBatchAsync(std::vector(flags_.batch, item_), {flags_.key}, on_batch);
+      client_.VerifyBatchAsync(std::vector(flags_.batch, item), {key}, on_batch);
     } else if (flags_.batch > 1) {
-      client_.SignBatchAsync(std::vector(flags_.batch, item_.payload), {flags_.key}, on_batch);
+      client_.SignBatchAsync(std::vector(flags_.batch, item.payload), {key}, on_batch);
     } else {
-      client_.SignAsync(item_.payload, {flags_.key}, [this](const auto& result) {
-        Count(result);
+      client_.SignAsync(item.payload, {key}, [this, &item](const auto& result) {
+        Count(item, result);
         Continue();
       });
     }
   }
 
-  bool IsGood(const Verdict& verdict) const { return verdict.valid; }
-  bool IsGood(const Signature& made) const { return made.bytes.size() == item_.signature.size(); }
+  static bool IsGood(const SignedPayload& /*item*/, const Verdict& verdict) { return verdict.valid; }
+  static bool IsGood(const SignedPayload& item, const Signature& made) { return made.bytes.size() == item.signature.size(); }
 
   template <typename T>
-  void Count(const absl::StatusOr<T>& result) {
-    if (result.ok() && IsGood(*result)) {
+  void Count(const SignedPayload& item, const absl::StatusOr<T>& result) {
+    if (result.ok() && IsGood(item, *result)) {
       ++done_;
     } else {
       const absl::MutexLock lock(mutex_);
@@ -80,8 +84,9 @@ class Loop {
 
   Client& client_;
   const Flags& flags_;
-  const SignedPayload item_;
+  const std::vector<SignedPayload> items_;
   const absl::Time start_ = absl::Now();
+  std::atomic<size_t> calls_ = 0;
   std::atomic<size_t> done_ = 0;
   absl::BlockingCounter running_;
   absl::Mutex mutex_;
@@ -93,8 +98,12 @@ absl::StatusOr<double> Measure(const Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(const auto client,
                         Client::Create({.connection = connection, .coalesce = flags.coalesce}));
   const Payload payload = {std::string(flags.bytes, 'm')};
-  ABSL_ASSIGN_OR_RETURN(const Signature signature, client->Sign(payload, {flags.key}));
-  return Loop(*client, flags, {payload, signature.bytes}).Run();
+  std::vector<SignedPayload> items;
+  for (const std::string& key : flags.keys) {
+    ABSL_ASSIGN_OR_RETURN(const Signature signature, client->Sign(payload, {key}));
+    items.push_back({payload, signature.bytes});
+  }
+  return Loop(*client, flags, std::move(items)).Run();
 }
 
 }  // namespace
@@ -104,7 +113,7 @@ int main(int argc, char** argv) {
   canopy::client::Flags flags;
   CLI::App app("Times the C++ client.");
   flags.connection.AddTo(app);
-  app.add_option("--key", flags.key, "The server's key");
+  app.add_option("--key", flags.keys, "Keys, with commas, that calls take in turn")->delimiter(',');
   app.add_option("--bytes", flags.bytes, "In each message");
   app.add_option("--batch", flags.batch, "Items in each call")->check(CLI::PositiveNumber);
   app.add_option("--in-flight", flags.in_flight, "Calls at once")->check(CLI::PositiveNumber);
