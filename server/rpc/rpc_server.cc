@@ -48,6 +48,7 @@ void ConfigureTransport(grpc::ServerBuilder& builder, const RpcServer::Options& 
   set_time(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, absl::Seconds(5));
   set(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   set(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  set(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 1 << 20);  // Large requests arrive in fewer pieces.
 
   // Admission relies on these: probing would widen the windows of calls that are not being read,
   // and a small compressed request can stand for a huge one.
