@@ -37,6 +37,7 @@ endif()
 # A later package asks for this. Asking first keeps a second configure from changing every flag.
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
 find_package(OpenSSL 3.5 REQUIRED)
 foreach(package absl Protobuf gRPC spdlog prometheus-cpp CLI11 nlohmann_json yaml-cpp GTest)
   find_package(${package} CONFIG REQUIRED)

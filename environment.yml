@@ -23,6 +23,7 @@ dependencies:
   - cli11=2.7
   - nlohmann_json=3.12
   - yaml-cpp=0.8
+  - gperftools=2.18
   - zlib=1.3
   - gtest=1.17
   - gmock=1.17

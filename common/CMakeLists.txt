@@ -3,3 +3,7 @@ add_library(canopy_common STATIC
   files.cc
 )
 target_link_libraries(canopy_common PUBLIC canopy_slhdsa)
+
+pkg_check_modules(tcmalloc REQUIRED IMPORTED_TARGET libtcmalloc_minimal)
+add_library(canopy_heap STATIC heap.cc)
+target_link_libraries(canopy_heap PRIVATE PkgConfig::tcmalloc)

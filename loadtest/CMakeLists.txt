@@ -24,8 +24,8 @@ add_executable(canopy-load
   load_signatures.cc
 )
 target_link_libraries(canopy-load PRIVATE
-  canopy_client canopy_client_flags canopy_common canopy_load_core canopy_openssl_key canopy_proto
-  CLI11::CLI11)
+  canopy_client canopy_client_flags canopy_common canopy_heap canopy_load_core canopy_openssl_key
+  canopy_proto CLI11::CLI11)
 
 add_executable(canopy-bench
   bench_callers.cc

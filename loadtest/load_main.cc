@@ -1,5 +1,4 @@
 // canopy-load: loads a server through gRPC, checks what comes back, and reports.
-#include <malloc.h>
 #include <openssl/crypto.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "common/files.h"
+#include "common/heap.h"
 #include "loadtest/load_driver.h"
 #include "loadtest/load_options.h"
 #include "loadtest/load_report.h"
@@ -167,10 +167,7 @@ int main(int argc, char** argv) {
   using namespace canopy::loadtest;
   // OpenSSL's clean-up at exit races with gRPC's threads, which are still ending.
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
-  // Each reply is up to a megabyte of short-lived signatures. By default glibc would hand that
-  // memory back to the kernel and fault it in again, for every reply.
-  mallopt(M_TRIM_THRESHOLD, 256 << 20);
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  canopy::common::UseHugePages();
 
   const std::variant<LoadOptions, ExitCode> options = ParseLoadOptions(argc, argv);
   if (const auto* code = std::get_if<ExitCode>(&options)) return *code;

@@ -9,12 +9,12 @@ add_subdirectory(kms)
 add_library(canopy_server STATIC
   address.cc
   engines.cc
-  heap.cc
   metered_engine.cc
   server.cc
 )
 target_compile_definitions(canopy_server PUBLIC CANOPY_VERSION="${PROJECT_VERSION}")
-target_link_libraries(canopy_server PUBLIC canopy_service spdlog::spdlog PRIVATE canopy_cpu canopy_gpu canopy_kms)
+target_link_libraries(canopy_server PUBLIC canopy_heap canopy_service spdlog::spdlog
+  PRIVATE canopy_cpu canopy_gpu canopy_kms)
 
 add_executable(canopyd
   main.cc

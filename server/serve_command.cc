@@ -18,7 +18,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "common/data_folder.h"
-#include "server/heap.h"
+#include "common/heap.h"
 #include "server/server.h"
 #include "spdlog/sinks/stdout_color_sinks.h"
 #include "spdlog/spdlog.h"
@@ -59,7 +59,7 @@ void SetUpProcess() {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  ConfigureHeap();
+  common::UseHugePages();
 }
 
 std::string ShellQuote(std::string_view text) {

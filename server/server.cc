@@ -15,8 +15,8 @@
 #include "absl/time/clock.h"
 #include "common/data_folder.h"
 #include "common/files.h"
+#include "common/heap.h"
 #include "server/address.h"
-#include "server/heap.h"
 #include "server/kms/cloud_kms.h"
 #include "server/monitor/http_server.h"
 #include "server/rpc/rpc_server.h"
@@ -30,6 +30,9 @@ namespace fs = std::filesystem;
 
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(200);
 constexpr absl::Duration kPatience = absl::Seconds(10);
+// Free memory that is kept for later calls. The second serves a lone one of the largest size.
+constexpr size_t kSpareHeapWhenBusy = size_t{512} << 20;
+constexpr size_t kSpareHeapWhenIdle = size_t{64} << 20;
 
 absl::Status CheckTlsOptions(const ServeOptions& options, const Address& address) {
   if (options.tls_cert.empty() != options.tls_key.empty()) {
@@ -77,7 +80,6 @@ class Server::Impl {
 
   absl::Status Run() {
     bool announced = false;
-    HeapTrimmer heap;
     while (engines_.healthy()) {
       const absl::Time stop_at = WaitForNews(announced);
       if (!announced && stop_at != absl::InfiniteFuture()) {
@@ -87,7 +89,7 @@ class Server::Impl {
       }
       if (absl::Now() >= stop_at) break;
       rpc_->EvictStalled();
-      heap.Check(/*busy=*/rpc_->usage().calls > 0);
+      common::TrimHeap(rpc_->usage().calls > 0 ? kSpareHeapWhenBusy : kSpareHeapWhenIdle);
     }
     const bool healthy = engines_.healthy();
     // With no engine, every call that is left has failed already, and only its answer is awaited.
