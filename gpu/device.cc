@@ -83,7 +83,6 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const Options& options,
   device->card_ = {
       .name = properties.name,
       .multiprocessors = static_cast<uint32_t>(properties.multiProcessorCount),
-      .architecture = static_cast<uint32_t>(10 * properties.major + properties.minor),
       .threads_per_multiprocessor = static_cast<uint32_t>(properties.maxThreadsPerMultiProcessor),
       .build = absl::StrCat(CANOPY_VERSION, "+", absl::Hex(kernels, absl::kZeroPad8))};
   device->policies_ = ChoosePolicies(device->card_, options.profile, options.log);

@@ -42,7 +42,6 @@ using Policies = std::array<Policy, slhdsa::kParameterSets.size()>;
 struct Card {
   std::string name;
   uint32_t multiprocessors;
-  uint32_t architecture;  // 90 for sm_90.
   uint32_t threads_per_multiprocessor;
   std::string build;  // Canopy's version, and a digest of its kernels as compiled for this card.
 };

@@ -17,7 +17,16 @@ constexpr int kFormat = 1;
 constexpr size_t kMaxProfileBytes = 1 << 20;
 
 Json Identity(const Card& card) {
-  return {{"card", card.name}, {"multiprocessors", card.multiprocessors}, {"build", card.build}};
+  return {{"format", kFormat},
+          {"card", card.name},
+          {"multiprocessors", card.multiprocessors},
+          {"build", card.build}};
+}
+
+// A build without its version: a release that has the same kernels has the same best settings.
+std::string KernelsOf(const Json& build) {
+  const std::string text = build.is_string() ? build.get<std::string>() : "";
+  return text.substr(text.find('+') + 1);
 }
 
 // One line of ASCII, whatever the file holds.
@@ -57,8 +66,7 @@ absl::Status ParsePolicy(const Json& stored, std::string_view set, Policy& polic
 }  // namespace
 
 std::string EncodeProfile(const Card& card, const Policies& policies) {
-  Json profile = {{"format", kFormat}};
-  profile.update(Identity(card));
+  Json profile = Identity(card);
   for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) {
     for (const Knob& knob : Knobs()) {
       profile["sets"][set.name][knob.name] = policies[set.index()].*knob.field;
@@ -70,12 +78,12 @@ std::string EncodeProfile(const Card& card, const Policies& policies) {
 absl::StatusOr<Policies> ParseProfile(const Card& card, std::string_view text) {
   const Json profile = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!profile.is_object()) return absl::InvalidArgumentError("it is not a JSON object");
-  Json wanted = {{"format", kFormat}};
-  wanted.update(Identity(card));
+  const Json wanted = Identity(card);
   for (const auto& [name, value] : wanted.items()) {
-    if (Member(profile, name) != value) {
+    const Json& stored = Member(profile, name);
+    if (name == "build" ? KernelsOf(stored) != KernelsOf(value) : stored != value) {
       return absl::FailedPreconditionError(
-          absl::StrCat("its ", name, " is ", Quote(Member(profile, name)), ", not ", Quote(value)));
+          absl::StrCat("its ", name, " is ", Quote(stored), ", not ", Quote(value)));
     }
   }
   Policies policies = Defaults(card);

@@ -13,7 +13,7 @@ namespace canopy::gpu {
 
 std::string EncodeProfile(const Card& card, const Policies& policies);
 
-// FAILED_PRECONDITION if it was made for another card or build, or by a later Canopy.
+// FAILED_PRECONDITION if it was made for another card or other kernels, or has a later format.
 // INVALID_ARGUMENT if it is damaged. What it leaves out is as DefaultPolicy has it.
 absl::StatusOr<Policies> ParseProfile(const Card& card, std::string_view text);
 

@@ -89,7 +89,7 @@ bool TokenFile(std::string_view input) {
 }
 
 const gpu::Card kCard = {
-    .name = "card", .multiprocessors = 132, .architecture = 90, .threads_per_multiprocessor = 2048};
+    .name = "card", .multiprocessors = 132, .threads_per_multiprocessor = 2048};
 
 std::string ProfileOfDefaults() { return EncodeProfile(kCard, gpu::ChoosePolicies(kCard, {}, {})); }
 

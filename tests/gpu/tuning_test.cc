@@ -81,7 +81,7 @@ TEST(SearchTest, StopsAtAWrongCandidate) {
   EXPECT_TRUE(absl::IsDataLoss(Search(Part::kTree, Policy{}, measure).status()));
 }
 
-const Card kCard = {"Test card", 40, 75, 1024, "1.0+abc"};
+const Card kCard = {"Test card", 40, 1024, "1.0+abc"};
 
 // Format 1, as users have it stored.
 constexpr std::string_view kStored = R"({
@@ -97,6 +97,12 @@ TEST(ProfileTest, ReadsAStoredOneAndItsOwnOutput) {
   EXPECT_EQ(Must(ParseProfile(kCard, EncodeProfile(kCard, policies))), policies);
   const std::string from_windows = "\xef\xbb\xbf" + absl::StrReplaceAll(kStored, {{"\n", "\r\n"}});
   EXPECT_EQ(Must(ParseProfile(kCard, from_windows)), policies);
+}
+
+TEST(ProfileTest, OutlastsARelease) {
+  Card later = kCard;
+  later.build = "2.0+abc";
+  EXPECT_EQ(Must(ParseProfile(later, kStored)), Must(ParseProfile(kCard, kStored)));
 }
 
 TEST(ProfileTest, SaysWhyItRefusesOne) {
