@@ -154,9 +154,9 @@ class Lockstep {
     for (uint32_t i = 0; i <= call_.size; ++i) opening[i] = {};
     for (uint32_t leaf = 0; leaf < 1U << call_.size; ++leaf) {
       const Word index = address_.hash_or_index + leaf;
-      const Node secret = slhdsa::ForsSecret(hash_, address_, index, sk_seed);
-      TakeWhereEqual(picks, index, secret, opening[0]);
-      Node node = slhdsa::ForsLeaf(hash_, address_, index, secret);
+      Node node = slhdsa::ForsLeafFromSeed(
+          hash_, address_, index, sk_seed,
+          [&](const Node& secret) SLH_INLINE { TakeWhereEqual(picks, index, secret, opening[0]); });
       uint32_t z = 0;
       for (; z < call_.size; ++z) {
         TakeWhereEqual(picks >> z ^ 1U, index >> z, node, opening[z + 1]);

@@ -66,7 +66,6 @@ class Engine {
                                                                size_t count);
   // Recomputes each key's root; they may be of mixed sets. One whose root does not match gets
   // INVALID_ARGUMENT. The outer error is the engine's.
-  using LoadedKey = engine::LoadedKey;
   absl::StatusOr<std::vector<LoadedKey>> LoadKeys(std::vector<slhdsa::PrivateKey> keys);
 
   // Changes Options::passes, so that a benchmark can time both over one cache.

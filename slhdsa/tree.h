@@ -51,22 +51,15 @@ SLH_HD typename Hash::Node TreeNode(const Hash& hash, const Address<Word>& tree,
   return hash.H(tree.At(height, index), left, right);
 }
 
-// Algorithm 14 (fors_skGen).
-template <typename Hash, typename Word = typename Hash::Word>
-SLH_HD typename Hash::Node ForsSecret(const Hash& hash, const Address<Word>& key, const Word& index,
-                                      const typename Hash::Node& sk_seed) {
-  return hash.F(key.As(AddressType::kForsPrf).At(Word{}, index), sk_seed);
-}
-
-// Algorithm 15, lines 3 to 5.
+// Algorithm 17, lines 4 to 6: a FORS leaf, from its secret value.
 template <typename Hash, typename Word = typename Hash::Word>
 SLH_HD typename Hash::Node ForsLeaf(const Hash& hash, const Address<Word>& key, const Word& index,
                                     const typename Hash::Node& secret) {
   return hash.F(ForsAddress(key).At(Word{}, index), secret);
 }
 
-// The two above, calling visit(secret) between them. It is a loop so that the hash is compiled
-// once.
+// Algorithm 14 (fors_skGen), visit(secret), and Algorithm 15, lines 3 to 5. Departure: it is a
+// loop, so that the hash is compiled once.
 template <typename Hash, typename Visit, typename Word = typename Hash::Word>
 SLH_HD typename Hash::Node ForsLeafFromSeed(const Hash& hash, const Address<Word>& key,
                                             const Word& index, const typename Hash::Node& sk_seed,

@@ -165,7 +165,7 @@ class Scan {
     const auto loaded = options_.load_keys(std::move(private_keys_));
     for (size_t i = 0; i < unchecked_.size(); ++i) {
       auto& [id, entry, key] = unchecked_[i];
-      const engine::Engine::LoadedKey signer = loaded.ok() ? (*loaded)[i] : loaded.status();
+      const engine::LoadedKey signer = loaded.ok() ? (*loaded)[i] : loaded.status();
       if (signer.ok()) {
         key->signer = *signer;
         entries[id] = std::move(entry);

@@ -22,8 +22,7 @@ class KeyRing : public Reloadable {
     std::filesystem::path folder;
     std::filesystem::path passphrase_file;  // For encrypted keys. May be empty.
     // Engine::LoadKeys on a healthy engine. It gets all the new keys of a reload at once.
-    std::function<absl::StatusOr<std::vector<engine::Engine::LoadedKey>>(
-        std::vector<slhdsa::PrivateKey>)>
+    std::function<absl::StatusOr<std::vector<engine::LoadedKey>>(std::vector<slhdsa::PrivateKey>)>
         load_keys;
   };
 

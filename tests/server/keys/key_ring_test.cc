@@ -50,7 +50,7 @@ class KeyRingTest : public ::testing::Test {
   absl::Status Open() {
     auto opened = KeyRing::Open(
         {.folder = folder.path(),
-         .load_keys = [this](auto batch) -> absl::StatusOr<std::vector<engine::Engine::LoadedKey>> {
+         .load_keys = [this](auto batch) -> absl::StatusOr<std::vector<engine::LoadedKey>> {
            batch_sizes.push_back(batch.size());
            if (engine_down) return absl::UnavailableError("no engine");
            return Engine().LoadKeys(std::move(batch));
