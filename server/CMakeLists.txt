@@ -1,3 +1,4 @@
+add_subdirectory(reload)
 add_subdirectory(keys)
 add_subdirectory(access)
 add_subdirectory(batch)

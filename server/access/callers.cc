@@ -13,8 +13,8 @@
 #include "common/files.h"
 #include "server/access/callers_file.h"
 #include "server/access/token.h"
-#include "server/keys/file_watch.h"
-#include "server/keys/published.h"
+#include "server/reload/file_watch.h"
+#include "server/reload/published.h"
 
 namespace canopy::server {
 namespace {

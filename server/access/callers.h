@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/access/caller.h"
-#include "server/keys/reloader.h"
+#include "server/reload/reloader.h"
 
 namespace canopy::server {
 

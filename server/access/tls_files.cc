@@ -14,7 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/files.h"
-#include "server/keys/file_watch.h"
+#include "server/reload/file_watch.h"
 #include "slhdsa/openssl_ptr.h"
 
 namespace canopy::server {

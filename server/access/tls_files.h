@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "server/keys/reloader.h"
+#include "server/reload/reloader.h"
 #include "slhdsa/secret.h"
 
 namespace canopy::server {

@@ -1,14 +1,11 @@
 add_library(canopy_keys STATIC
-  file_watch.cc
   key_name.cc
   key_ring.cc
   key_set.cc
   key_store.cc
-  reloader.cc
   sha256.cc
 )
-target_link_libraries(canopy_keys PUBLIC
-  canopy_common canopy_engine absl::flat_hash_map absl::flat_hash_set absl::synchronization)
+target_link_libraries(canopy_keys PUBLIC canopy_common canopy_engine canopy_reload)
 
 add_library(canopy_key_commands STATIC commands.cc)
 target_link_libraries(canopy_key_commands

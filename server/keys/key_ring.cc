@@ -12,10 +12,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/files.h"
-#include "server/keys/file_watch.h"
 #include "server/keys/key_name.h"
-#include "server/keys/published.h"
 #include "server/keys/sha256.h"
+#include "server/reload/file_watch.h"
+#include "server/reload/published.h"
 #include "slhdsa/key_file.h"
 
 namespace canopy::server {

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "engine/engine.h"
 #include "server/keys/key_set.h"
-#include "server/keys/reloader.h"
+#include "server/reload/reloader.h"
 
 namespace canopy::server {
 

@@ -1,4 +1,4 @@
-#include "server/keys/file_watch.h"
+#include "server/reload/file_watch.h"
 
 #include <sys/stat.h>
 

@@ -1,4 +1,4 @@
-#include "server/keys/reloader.h"
+#include "server/reload/reloader.h"
 
 #include <algorithm>
 #include <utility>
