@@ -1,10 +1,10 @@
 // canopy-bench: times the engines alone, beside OpenSSL.
-#include <CLI/CLI.hpp>
 #include <iostream>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "CLI/CLI.hpp"
 #include "absl/algorithm/container.h"
 #include "absl/status/status_macros.h"
 #include "cpu/cpu_backend.h"

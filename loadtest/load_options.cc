@@ -1,30 +1,17 @@
 #include "loadtest/load_options.h"
 
-#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <thread>
 
+#include "CLI/CLI.hpp"
+#include "common/options.h"
+
 namespace canopy::loadtest {
 namespace {
 
 bool IsBatch(Rpc rpc) { return rpc == Rpc::kSignBatch || rpc == Rpc::kVerifyBatch; }
-
-// `Target` is a duration or an optional one.
-template <typename Target>
-CLI::Option* AddDuration(CLI::App& app, const std::string& name, Target& target,
-                         absl::Duration least, const std::string& help) {
-  const auto parse = [name, &target, least](const std::string& text) {
-    absl::Duration value;
-    if (!absl::ParseDuration(text, &value) || value < least || value > absl::Hours(24 * 30)) {
-      throw CLI::ValidationError(name, "\"" + text + "\" is not a duration with a unit, from " +
-                                           absl::FormatDuration(least) + " to 720h");
-    }
-    target = value;
-  };
-  return app.add_option_function<std::string>(name, parse, help)->type_name("DURATION");
-}
 
 void AddWorkloadOptions(CLI::App& app, LoadOptions& options) {
   app.option_defaults()->group("What to send");
@@ -55,14 +42,15 @@ void AddPaceOptions(CLI::App& app, LoadOptions& options) {
   app.add_option("--rate", options.pace.rate,
                  "Open loop: offer this many items a second, whatever the server does")
       ->check(CLI::Range(0.01, 1e8));
-  AddDuration(app, "--sweep", options.sweep_p99, absl::Microseconds(1),
-              "Find the highest rate with no failure and at most this p99; starts at --rate");
-  AddDuration(app, "--duration", options.pace.duration, absl::Milliseconds(10),
-              "How long to measure; in a sweep, each rate [10s]");
-  AddDuration(app, "--warmup", options.pace.warmup, absl::ZeroDuration(),
-              "Load to send before measuring [1s]");
-  AddDuration(app, "--timeout", options.pace.timeout, absl::Milliseconds(1),
-              "Each call's deadline [30s]");
+  common::AddDurationOption(
+      app, "--sweep", options.sweep_p99, absl::Microseconds(1),
+      "Find the highest rate with no failure and at most this p99; starts at --rate");
+  common::AddDurationOption(app, "--duration", options.pace.duration, absl::Milliseconds(10),
+                            "How long to measure; in a sweep, each rate [10s]");
+  common::AddDurationOption(app, "--warmup", options.pace.warmup, absl::ZeroDuration(),
+                            "Load to send before measuring [1s]");
+  common::AddDurationOption(app, "--timeout", options.pace.timeout, absl::Milliseconds(1),
+                            "Each call's deadline [30s]");
   options.connections = std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U);
   app.add_option("--connections", options.connections,
                  "Connections to each server, with a thread each [half the cores, up to 8]")

@@ -17,10 +17,4 @@ target_compile_definitions(canopy_server PUBLIC CANOPY_VERSION="${PROJECT_VERSIO
 target_link_libraries(canopy_server PUBLIC canopy_heap canopy_service spdlog::spdlog
   PRIVATE canopy_cpu canopy_gpu canopy_kms)
 
-add_executable(canopyd
-  main.cc
-  serve_command.cc
-  serve_flags.cc
-  tune_command.cc
-)
-target_link_libraries(canopyd PRIVATE canopy_gpu canopy_key_commands canopy_server CLI11::CLI11 absl::log_initialize)
+add_subdirectory(cli)

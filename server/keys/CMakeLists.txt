@@ -6,7 +6,3 @@ add_library(canopy_keys STATIC
   sha256.cc
 )
 target_link_libraries(canopy_keys PUBLIC canopy_common canopy_engine canopy_reload)
-
-add_library(canopy_key_commands STATIC commands.cc)
-target_link_libraries(canopy_key_commands
-  PUBLIC absl::status PRIVATE canopy_access canopy_cpu canopy_gpu CLI11::CLI11)

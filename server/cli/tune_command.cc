@@ -1,29 +1,30 @@
-#include "server/tune_command.h"
+#include "server/cli/tune_command.h"
 
-#include <CLI/CLI.hpp>
 #include <filesystem>
 #include <iostream>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "CLI/CLI.hpp"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/data_folder.h"
 #include "common/files.h"
+#include "common/options.h"
 #include "gpu/tuner.h"
 
 namespace canopy::server {
 namespace {
 
-struct Arguments {
+struct TuneArguments {
   common::DataFolder data{common::DefaultDataFolder()};
   gpu::Options gpu;
   std::vector<std::string> sets;
   bool exhaustive = false;
 };
 
-absl::Status Tune(Arguments args) {
+absl::Status Tune(TuneArguments args) {
   std::vector<const slhdsa::ParameterSet*> sets;
   for (const std::string& name : args.sets) {
     ABSL_ASSIGN_OR_RETURN(sets.emplace_back(), slhdsa::FindParameterSet(name));
@@ -52,13 +53,10 @@ absl::Status Tune(Arguments args) {
 }  // namespace
 
 void AddTuneCommand(CLI::App& app, absl::Status& result) {
-  const auto args = std::make_shared<Arguments>();
+  const auto args = std::make_shared<TuneArguments>();
   CLI::App* tune = app.add_subcommand("tune", "Find the fastest kernel settings for an idle GPU");
   tune->callback([args, &result] { result = Tune(*args); });
-  tune->add_option("--data", args->data.root, "The data folder")
-      ->envname("CANOPY_DATA")
-      ->type_name("DIR")
-      ->default_str(args->data.root);
+  common::AddDataOption(*tune, args->data);
   tune->add_option("--tuning-profile", args->gpu.profile, "The file to write")
       ->envname("CANOPY_TUNING_PROFILE")
       ->type_name("FILE")

@@ -1,4 +1,4 @@
-#include "server/serve_command.h"
+#include "server/cli/serve_command.h"
 
 #include <pthread.h>
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-#include "server/serve_flags.h"
+#include "server/cli/serve_flags.h"
 
 #include <cstdlib>
 #include <sstream>
@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "common/data_folder.h"
 #include "common/files.h"
+#include "common/options.h"
 
 namespace canopy::server {
 namespace {
@@ -52,17 +53,7 @@ class Group {
 
   CLI::Option* AddDuration(const std::string& name, absl::Duration& value, absl::Duration least,
                            const std::string& help) {
-    const auto check = [least](const std::string& text) -> std::string {
-      absl::Duration parsed;
-      if (!absl::ParseDuration(text, &parsed))
-        return text + " is not a duration such as 250ms or 5s";
-      if (parsed >= least && parsed <= absl::Hours(24 * 20)) return "";
-      return "it must be from " + absl::FormatDuration(least) + " to 480h";
-    };
-    const auto set = [&value](const std::string& text) { absl::ParseDuration(text, &value); };
-    return Register(name, app_.add_option_function<std::string>("--" + name, set, help))
-        ->check(check)
-        ->type_name("DURATION")
+    return Register(name, common::AddDurationOption(app_, "--" + name, value, least, help))
         ->default_str(absl::FormatDuration(value));
   }
 

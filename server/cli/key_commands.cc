@@ -1,6 +1,5 @@
-#include "server/keys/commands.h"
+#include "server/cli/key_commands.h"
 
-#include <CLI/CLI.hpp>
 #include <filesystem>
 #include <iostream>
 #include <limits>
@@ -9,10 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "CLI/CLI.hpp"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "common/data_folder.h"
 #include "common/files.h"
+#include "common/options.h"
 #include "cpu/cpu_backend.h"
 #include "engine/engine.h"
 #include "gpu/gpu_backend.h"
@@ -172,10 +173,7 @@ void AddKeyCommands(CLI::App& app, absl::Status& result) {
   const auto add = [&](const char* name, const char* help, absl::Status (*run)(const Arguments&)) {
     CLI::App* command = app.add_subcommand(name, help);
     command->callback([args, run, &result] { result = run(*args); });
-    command->add_option("--data", args->data.root, "The data folder")
-        ->envname("CANOPY_DATA")
-        ->type_name("DIR")
-        ->default_str(args->data.root);
+    common::AddDataOption(*command, args->data);
     return command;
   };
   CLI::App* init = add("init", "Make a data folder with the key `default` and a token", Init);

@@ -10,10 +10,10 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/status/status.h"
-#include "server/keys/commands.h"
-#include "server/serve_command.h"
-#include "server/serve_flags.h"
-#include "server/tune_command.h"
+#include "server/cli/key_commands.h"
+#include "server/cli/serve_command.h"
+#include "server/cli/serve_flags.h"
+#include "server/cli/tune_command.h"
 
 namespace {
 
