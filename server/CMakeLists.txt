@@ -11,6 +11,7 @@ add_library(canopy_server STATIC
   address.cc
   engines.cc
   metered_engine.cc
+  reporting.cc
   server.cc
 )
 target_compile_definitions(canopy_server PUBLIC CANOPY_VERSION="${PROJECT_VERSION}")

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <atomic>
 #include <optional>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -16,9 +15,11 @@
 #include "common/data_folder.h"
 #include "common/files.h"
 #include "common/heap.h"
+#include "cpu/cpu_backend.h"
 #include "server/address.h"
 #include "server/kms/cloud_kms.h"
 #include "server/monitor/http_server.h"
+#include "server/reporting.h"
 #include "server/rpc/rpc_server.h"
 #include "server/service/signer_service.h"
 #include "spdlog/spdlog.h"
@@ -128,18 +129,10 @@ class Server::Impl {
     ABSL_ASSIGN_OR_RETURN(files.callers_file, NamedOr(options_.callers, folder.callers()));
     ABSL_ASSIGN_OR_RETURN(callers_, Callers::Open(files));
 
-    prometheus::Counter& failures = metrics_.audit_failures.Add({});
-    if (options_.audit_log.empty()) return absl::OkStatus();
-    const auto on_health = [](const absl::Status& health) {
-      if (health.ok()) return spdlog::info("the audit log works again");
-      spdlog::error("refusing calls, as the audit log fails: {}", health.message());
-    };
-    ABSL_ASSIGN_OR_RETURN(audit_, AuditLog::Open({.path = options_.audit_log,
-                                                  .sync = options_.audit_sync,
-                                                  .on_health = on_health,
-                                                  .on_failed_lines = [&failures](size_t lines) {
-                                                    failures.Increment(static_cast<double>(lines));
-                                                  }}));
+    AuditLog::Options audit = {.path = options_.audit_log, .sync = options_.audit_sync};
+    ReportAudit(audit, metrics_);
+    if (audit.path.empty()) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(audit_, AuditLog::Open(std::move(audit)));
     return absl::OkStatus();
   }
 
@@ -183,14 +176,9 @@ class Server::Impl {
   }
 
   std::unique_ptr<Batcher> NewBatcher(const std::vector<Runner*>& runners, const char* operation) {
-    prometheus::Histogram& wait = metrics_.queue_wait.Add({{"operation", operation}});
-    prometheus::Counter& dropped = metrics_.queue_dropped.Add({{"operation", operation}});
-    const auto on_taken = [&wait, &dropped](const BatchQueue::Batch& batch, absl::Time now) {
-      for (const auto& job : batch.jobs) wait.Observe(absl::ToDoubleSeconds(now - job->queued));
-      for (const auto& job : batch.dropped) dropped.Increment(static_cast<double>(job->size()));
-    };
-    return std::make_unique<Batcher>(
-        runners, Batcher::Options{options_.max_queue_delay, GrpcExecutor(), on_taken});
+    return std::make_unique<Batcher>(runners,
+                                     Batcher::Options{options_.max_queue_delay, GrpcExecutor(),
+                                                      ReportQueue(operation, metrics_)});
   }
 
   void StartBatchers() {
@@ -205,7 +193,7 @@ class Server::Impl {
     if (engines_.cpu_verifier != nullptr) {
       cpu_verifying_ = NewBatcher({engines_.cpu_verifier->verifier()}, "verify");
     }
-    hashing_.emplace(std::max(1U, std::thread::hardware_concurrency()));
+    hashing_.emplace(cpu::UsableCores());
   }
 
   absl::Status PrepareRpc(const Address& listen) {
@@ -247,32 +235,12 @@ class Server::Impl {
   void StartReloader() {
     std::vector<Reloadable*> sources = {keys_.get(), callers_.get()};
     if (tls_ != nullptr) sources.push_back(tls_.get());
-    const auto label = [](std::string_view kind) {
-      return prometheus::Labels{{"kind", std::string(kind)}};
-    };
-    for (const Reloadable* source : sources) {
-      metrics_.reloads.Add(label(source->kind()));
-      metrics_.reload_errors.Add(label(source->kind()));
-      metrics_.bad_files.Add(label(source->kind()));
-    }
-    ReloadEvents events;
-    events.on_change = [=, this](std::string_view kind, std::string_view change) {
-      spdlog::info("reloaded {}: {}", kind, change);
-      metrics_.reloads.Add(label(kind)).Increment();
-    };
-    events.on_error = [=, this](std::string_view kind, const absl::Status& error) {
-      spdlog::error("cannot reload {}: {}", kind, error.message());
-      metrics_.reload_errors.Add(label(kind)).Increment();
-    };
-    events.on_reloaded = [=, this](std::string_view kind, size_t bad_files) {
-      metrics_.bad_files.Add(label(kind)).Set(static_cast<double>(bad_files));
-    };
-    reloader_.emplace(sources, options_.reload_interval, std::move(events));
+    reloader_.emplace(sources, options_.reload_interval, ReportReloads(sources, metrics_));
   }
 
   // Sets the gauges, for a scrape.
   void Sample() {
-    const PerSet<bool> in_use = SampleKeys();
+    const PerSet<bool> in_use = SampleKeys(*keys_->keys(), metrics_);
     for (const auto& engine : engines_.signers) engine->Sample(in_use);
     if (engines_.cpu_verifier != nullptr) engines_.cpu_verifier->Sample({});
 
@@ -286,27 +254,6 @@ class Server::Impl {
     metrics_.rpcs_in_flight.Add({}).Set(usage.calls);
     metrics_.buffered_bytes.Add({{"kind", "requests"}}).Set(usage.request_bytes);
     metrics_.buffered_bytes.Add({{"kind", "replies"}}).Set(usage.reply_bytes);
-  }
-
-  // Returns which sets have keys.
-  PerSet<bool> SampleKeys() {
-    PerSet<int> signing{};
-    PerSet<int> retired{};
-    const std::shared_ptr<const KeySet> keys = keys_->keys();
-    for (const KeyHandle& key : keys->all()) {
-      ++(key->signer != nullptr ? signing : retired)[key->public_key.set->index()];
-    }
-    PerSet<bool> in_use{};
-    for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) {
-      const size_t index = set.index();
-      in_use[index] = signing[index] + retired[index] > 0;
-      prometheus::Labels labels = {{"parameter_set", std::string(set.name)}, {"state", "signing"}};
-      if (!in_use[index] && !metrics_.keys.Has(labels)) continue;
-      metrics_.keys.Add(labels).Set(signing[index]);
-      labels["state"] = "retired";
-      metrics_.keys.Add(labels).Set(retired[index]);
-    }
-    return in_use;
   }
 
   const ServeOptions options_;

@@ -45,11 +45,12 @@ using Executor = std::function<void(absl::AnyInvocable<void()>)>;
 // Shutdown: the destructor returns once every accepted job has run or is with the executor.
 class Batcher {
  public:
+  using OnTaken = std::function<void(const BatchQueue::Batch& batch, absl::Time now)>;
+
   struct Options {
     absl::Duration max_queue_work;
     Executor executor;  // Sends a batch's replies, so that its worker can start the next.
-    // Told of each batch as a worker takes it. May be null.
-    std::function<void(const BatchQueue::Batch& batch, absl::Time now)> on_taken;
+    OnTaken on_taken;   // Told of each batch as a worker takes it. May be null.
   };
 
   Batcher(const std::vector<Runner*>& runners, Options options);

@@ -1,0 +1,74 @@
+#include "server/reporting.h"
+
+#include <string>
+#include <string_view>
+
+#include "spdlog/spdlog.h"
+
+namespace canopy::server {
+namespace {
+
+prometheus::Labels KindLabel(std::string_view kind) { return {{"kind", std::string(kind)}}; }
+
+}  // namespace
+
+void ReportAudit(AuditLog::Options& options, Metrics& metrics) {
+  options.on_health = [](const absl::Status& health) {
+    if (health.ok()) return spdlog::info("the audit log works again");
+    spdlog::error("refusing calls, as the audit log fails: {}", health.message());
+  };
+  options.on_failed_lines = [&failures = metrics.audit_failures.Add({})](size_t lines) {
+    failures.Increment(static_cast<double>(lines));
+  };
+}
+
+Batcher::OnTaken ReportQueue(const char* operation, Metrics& metrics) {
+  prometheus::Histogram& wait = metrics.queue_wait.Add({{"operation", operation}});
+  prometheus::Counter& dropped = metrics.queue_dropped.Add({{"operation", operation}});
+  return [&wait, &dropped](const BatchQueue::Batch& batch, absl::Time now) {
+    for (const auto& job : batch.jobs) wait.Observe(absl::ToDoubleSeconds(now - job->queued));
+    for (const auto& job : batch.dropped) dropped.Increment(static_cast<double>(job->size()));
+  };
+}
+
+ReloadEvents ReportReloads(std::span<Reloadable* const> sources, Metrics& metrics) {
+  for (const Reloadable* source : sources) {
+    metrics.reloads.Add(KindLabel(source->kind()));
+    metrics.reload_errors.Add(KindLabel(source->kind()));
+    metrics.bad_files.Add(KindLabel(source->kind()));
+  }
+  ReloadEvents events;
+  events.on_change = [&metrics](std::string_view kind, std::string_view change) {
+    spdlog::info("reloaded {}: {}", kind, change);
+    metrics.reloads.Add(KindLabel(kind)).Increment();
+  };
+  events.on_error = [&metrics](std::string_view kind, const absl::Status& error) {
+    spdlog::error("cannot reload {}: {}", kind, error.message());
+    metrics.reload_errors.Add(KindLabel(kind)).Increment();
+  };
+  events.on_reloaded = [&metrics](std::string_view kind, size_t bad_files) {
+    metrics.bad_files.Add(KindLabel(kind)).Set(static_cast<double>(bad_files));
+  };
+  return events;
+}
+
+PerSet<bool> SampleKeys(const KeySet& keys, Metrics& metrics) {
+  PerSet<int> signing{};
+  PerSet<int> retired{};
+  for (const KeyHandle& key : keys.all()) {
+    ++(key->signer != nullptr ? signing : retired)[key->public_key.set->index()];
+  }
+  PerSet<bool> in_use{};
+  for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) {
+    const size_t index = set.index();
+    in_use[index] = signing[index] + retired[index] > 0;
+    prometheus::Labels labels = {{"parameter_set", std::string(set.name)}, {"state", "signing"}};
+    if (!in_use[index] && !metrics.keys.Has(labels)) continue;
+    metrics.keys.Add(labels).Set(signing[index]);
+    labels["state"] = "retired";
+    metrics.keys.Add(labels).Set(retired[index]);
+  }
+  return in_use;
+}
+
+}  // namespace canopy::server

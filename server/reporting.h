@@ -1,0 +1,25 @@
+// Turns what the server's parts tell of themselves into metrics and log lines. Each function makes
+// its series at once, so that they start from zero, and borrows `metrics`.
+#pragma once
+
+#include <span>
+
+#include "server/access/audit_log.h"
+#include "server/batch/batcher.h"
+#include "server/keys/key_set.h"
+#include "server/monitor/metrics.h"
+#include "server/reload/reloader.h"
+
+namespace canopy::server {
+
+// Sets the callbacks in `options`.
+void ReportAudit(AuditLog::Options& options, Metrics& metrics);
+
+Batcher::OnTaken ReportQueue(const char* operation, Metrics& metrics);
+
+ReloadEvents ReportReloads(std::span<Reloadable* const> sources, Metrics& metrics);
+
+// Sets the gauges of keys, and returns which sets have any.
+PerSet<bool> SampleKeys(const KeySet& keys, Metrics& metrics);
+
+}  // namespace canopy::server
