@@ -7,11 +7,11 @@
 #include <random>
 #include <set>
 
-#include "loadtest/load_histogram.h"
-#include "loadtest/load_recorder.h"
-#include "loadtest/load_report.h"
-#include "loadtest/load_sweep.h"
-#include "loadtest/load_workload.h"
+#include "loadtest/load/histogram.h"
+#include "loadtest/load/recorder.h"
+#include "loadtest/load/report.h"
+#include "loadtest/load/sweep.h"
+#include "loadtest/load/workload.h"
 
 namespace canopy::loadtest {
 namespace {

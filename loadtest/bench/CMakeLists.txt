@@ -1,0 +1,12 @@
+add_executable(canopy-bench
+  callers.cc
+  gpu.cc
+  main.cc
+  reference.cc
+  report.cc
+  suite.cc
+  timer.cc
+)
+target_link_libraries(canopy-bench PRIVATE
+  canopy_cpu canopy_gpu canopy_openssl_key
+  absl::algorithm_container absl::str_format CLI11::CLI11 nlohmann_json::nlohmann_json)

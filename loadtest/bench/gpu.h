@@ -1,0 +1,24 @@
+// The measurements that only a GPU has.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "gpu/rig.h"
+#include "loadtest/bench/callers.h"
+#include "loadtest/bench/figure.h"
+
+namespace canopy::loadtest {
+
+// Each kernel's own rate, and what it costs to submit a batch. `batch` is the size of a full one.
+absl::StatusOr<Details> MeasureKernels(gpu::Rig& rig, KeyList keys, uint32_t batch);
+
+// A technique that can be switched off alone.
+struct Technique {
+  std::string_view name;
+  void (*switch_off)(gpu::Policy& policy, bool& use_graphs);
+};
+const std::vector<Technique>& Techniques();
+
+}  // namespace canopy::loadtest

@@ -1,0 +1,262 @@
+#include "loadtest/bench/suite.h"
+
+#include <openssl/crypto.h>
+
+#include <algorithm>
+#include <chrono>
+#include <future>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "engine/engine.h"
+#include "gpu/rig.h"
+#include "loadtest/bench/callers.h"
+#include "loadtest/bench/gpu.h"
+
+namespace canopy::loadtest {
+namespace {
+
+using engine::Engine;
+using engine::Operation;
+using slhdsa::ParameterSet;
+using Keys = std::vector<std::shared_ptr<const engine::Key>>;
+
+constexpr uint32_t kManyKeys = 100;
+constexpr size_t kManyKeysShare = 4;  // They share this fraction of one key's cache, to save time.
+
+absl::StatusOr<Keys> MakeKeys(Engine& engine, const ParameterSet& set, uint32_t count) {
+  ABSL_ASSIGN_OR_RETURN(auto generated, engine.GenerateKeys(set, count));
+  ABSL_ASSIGN_OR_RETURN(const auto loaded, engine.LoadKeys(std::move(generated)));
+  Keys keys;
+  for (const engine::LoadedKey& key : loaded) {
+    ABSL_ASSIGN_OR_RETURN(keys.emplace_back(), key);
+  }
+  return keys;
+}
+
+// Signs lone messages until `finished` says so, resting for nine times as long as each took. It is
+// given the seconds to wait. Returns their 99th percentile, in milliseconds.
+absl::StatusOr<double> TrickleP99(Engine& engine, KeyList keys,
+                                  const std::function<bool(double)>& finished) {
+  ABSL_ASSIGN_OR_RETURN(const Callers callers, EngineCallers(engine, Operation::kSign, keys, 1, 1));
+  std::vector<double> durations;
+  do {
+    const double start = Now();
+    ABSL_RETURN_IF_ERROR(callers.front()->Call());
+    durations.push_back(Now() - start);
+  } while (!finished(9 * durations.back()));
+  return 1e3 * Quantile(durations, 0.99);
+}
+
+// A caller holds no stream while it hashes messages, which is a quarter of a GPU's verifying.
+int EnoughCallers(const Engine& engine, Operation operation, uint32_t batch) {
+  const int streams = engine.concurrency(operation, engine::Priority::kBulk);
+  if (batch == 1) return 1;
+  return operation == Operation::kVerify && engine.info().kind == "gpu" ? streams * 4 / 3 : streams;
+}
+
+// An engine to time, and the rig around it if it is a GPU's.
+struct Subject {
+  std::shared_ptr<Engine> engine;
+  gpu::Rig* rig = nullptr;
+};
+using SubjectFactory = std::function<absl::StatusOr<Subject>(const engine::Options&)>;
+
+class EngineBench {
+ public:
+  EngineBench(const SubjectFactory& create, const BenchPlan& plan, BenchReport& report)
+      : create_(create), plan_(plan), report_(report) {}
+
+  absl::Status Run() {
+    ABSL_ASSIGN_OR_RETURN(plain_, create_({.cache_bytes = 0}));
+    cache_bytes_ = plan_.cache_bytes.value_or(plain_.engine->info().cache_bytes_per_key);
+    for (const ParameterSet* set : plan_.sets) {
+      std::vector<uint32_t> key_counts = plan_.keys;
+      if (key_counts.empty()) key_counts = {1};
+      for (const uint32_t count : key_counts) ABSL_RETURN_IF_ERROR(RunKeys(*set, count));
+      if (plan_.keys.empty() && set->short_name() == "SHA2-128f" && WantsCache()) {
+        ABSL_ASSIGN_OR_RETURN(const Keys keys, MakeKeys(*plain_.engine, *set, kManyKeys));
+        ABSL_RETURN_IF_ERROR(RunCached(keys, cache_bytes_ / kManyKeysShare));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  bool WantsCache() const {
+    return absl::c_linear_search(plan_.cache, true) &&
+           absl::c_linear_search(plan_.operations, Operation::kSign);
+  }
+
+  absl::Status RunKeys(const ParameterSet& set, uint32_t count) {
+    ABSL_ASSIGN_OR_RETURN(const Keys keys, MakeKeys(*plain_.engine, set, count));
+    for (const Operation operation : plan_.operations) {
+      if (operation != Operation::kSign || absl::c_linear_search(plan_.cache, false)) {
+        ABSL_RETURN_IF_ERROR(RunFigures(plain_, operation, keys, std::nullopt));
+      }
+      if (operation == Operation::kSign && WantsCache()) {
+        ABSL_RETURN_IF_ERROR(RunCached(keys, cache_bytes_));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status RunCached(const Keys& keys, size_t bytes) {
+    if (std::exchange(cached_bytes_, bytes) != bytes) {
+      cached_ = {};
+      ABSL_ASSIGN_OR_RETURN(cached_, create_({.cache_bytes_per_key = bytes, .cache_bytes = bytes}));
+    }
+    ABSL_ASSIGN_OR_RETURN(const CacheFigures cache, BuildCache(keys));
+    return RunFigures(cached_, Operation::kSign, keys, cache);
+  }
+
+  absl::StatusOr<CacheFigures> BuildCache(const Keys& keys) {
+    CacheFigures figures{};
+    ABSL_RETURN_IF_ERROR(plain_.engine->SetPasses(plan_.passes.back()));
+    ABSL_RETURN_IF_ERROR(cached_.engine->SetPasses(plan_.passes.back()));
+    const double idle_until = Now() + plan_.timing.seconds;
+    ABSL_ASSIGN_OR_RETURN(figures.idle_p99_ms, TrickleP99(*plain_.engine, keys, [&](double rest) {
+                            absl::SleepFor(absl::Seconds(std::min(rest, idle_until - Now())));
+                            return Now() >= idle_until;
+                          }));
+
+    ABSL_RETURN_IF_ERROR(cached_.engine->WaitForCache());  // Frees the last keys' trees.
+    const double start = Now();
+    for (const auto& key : keys) cached_.engine->Warm(key);
+    auto built = std::async(std::launch::async, [&] {
+      absl::Status status = cached_.engine->WaitForCache();
+      figures.build_seconds = Now() - start;
+      return status;
+    });
+    ABSL_ASSIGN_OR_RETURN(
+        figures.building_p99_ms, TrickleP99(*cached_.engine, keys, [&](double rest) {
+          return built.wait_for(std::chrono::duration<double>(rest)) == std::future_status::ready;
+        }));
+    ABSL_RETURN_IF_ERROR(built.get());
+    for (const engine::CacheStats& stats : cached_.engine->cache_stats()) {
+      figures.layers = stats.keys == keys.size() ? stats.min_layers : 0;
+      figures.bytes = stats.bytes;
+    }
+    return figures;
+  }
+
+  absl::Status RunFigures(const Subject& subject, Operation operation, const Keys& keys,
+                          const std::optional<CacheFigures>& cache) {
+    Engine& engine = *subject.engine;
+    const bool headline =
+        operation == Operation::kSign && keys.size() == 1 && cache.has_value() == WantsCache();
+    std::vector<uint32_t> batches = plan_.batches;
+    if (batches.empty())
+      batches = headline ? std::vector<uint32_t>{0, 1} : std::vector<uint32_t>{0};
+    const std::vector<uint32_t> one_pass = {1};
+    for (const uint32_t passes : operation == Operation::kVerify ? one_pass : plan_.passes) {
+      ABSL_RETURN_IF_ERROR(engine.SetPasses(passes));
+      for (const uint32_t batch : batches) {
+        Figure figure{
+            .backend = engine.info().kind,
+            .device = engine.info().description,
+            .set = &keys.front()->set(),
+            .operation = operation,
+            .passes = passes,
+            .keys = static_cast<uint32_t>(keys.size()),
+            .batch = batch != 0 ? batch : engine.BatchLimit(operation, keys.front()->set()),
+            .callers = plan_.callers != 0 ? plan_.callers : EnoughCallers(engine, operation, batch),
+            .cache = cache};
+        if (subject.rig != nullptr && headline && batch == 0 && passes == 1) {
+          ABSL_ASSIGN_OR_RETURN(figure.details, MeasureKernels(*subject.rig, keys, figure.batch));
+        }
+        ABSL_RETURN_IF_ERROR(Report(subject, keys, figure));
+        if (subject.rig != nullptr && plan_.techniques) {
+          ABSL_RETURN_IF_ERROR(ReportTechniques(subject, keys, figure));
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Report(const Subject& subject, const Keys& keys, Figure figure) {
+    ABSL_ASSIGN_OR_RETURN(const Callers callers, EngineCallers(*subject.engine, figure.operation,
+                                                               keys, figure.batch, figure.callers));
+    const auto joules = [&] {
+      return subject.rig != nullptr ? subject.rig->joules() : std::nullopt;
+    };
+    Timing timing = plan_.timing;
+    if (figure.lone() && subject.rig != nullptr) timing.seconds /= 4;  // Still hundreds of calls.
+    const std::optional<double> before = joules();
+    const double start = Now();
+    ABSL_ASSIGN_OR_RETURN(figure.measured, Measure(callers, figure.batch, timing));
+    if (const std::optional<double> after = joules(); before && after) {
+      figure.joules = (*after - *before) / (Now() - start) / figure.measured.per_second;
+    }
+    report_.Add(figure);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReportTechniques(const Subject& subject, const Keys& keys, Figure figure) {
+    gpu::Rig& rig = *subject.rig;
+    const gpu::Policy tuned = rig.policy(*figure.set);
+    figure.details.clear();
+    for (const Technique& technique : Techniques()) {
+      gpu::Policy policy = tuned;
+      bool use_graphs = true;
+      technique.switch_off(policy, use_graphs);
+      rig.set_policy(*figure.set, policy);
+      rig.set_use_graphs(use_graphs);
+      figure.without = technique.name;
+      ABSL_RETURN_IF_ERROR(Report(subject, keys, figure));
+    }
+    rig.set_policy(*figure.set, tuned);
+    rig.set_use_graphs(true);
+    return absl::OkStatus();
+  }
+
+  const SubjectFactory& create_;
+  const BenchPlan& plan_;
+  BenchReport& report_;
+  size_t cache_bytes_ = 0;
+  Subject plain_;
+  Subject cached_;
+  std::optional<size_t> cached_bytes_;  // Its budget.
+};
+
+}  // namespace
+
+absl::Status BenchCpu(const cpu::Options& options, const BenchPlan& plan, BenchReport& report) {
+  const SubjectFactory create = [&](const engine::Options& wanted) -> absl::StatusOr<Subject> {
+    ABSL_ASSIGN_OR_RETURN(auto backend, cpu::CreateBackend(options));
+    ABSL_ASSIGN_OR_RETURN(auto engine, Engine::Create(std::move(backend), wanted));
+    return Subject{std::move(engine)};
+  };
+  return EngineBench(create, plan, report).Run();
+}
+
+absl::Status BenchGpu(const gpu::Options& options, const BenchPlan& plan, BenchReport& report) {
+  const SubjectFactory create = [&](const engine::Options& wanted) -> absl::StatusOr<Subject> {
+    ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<gpu::Rig> rig, gpu::Rig::Open(options, wanted));
+    return Subject{{rig, &rig->engine()}, rig.get()};
+  };
+  return EngineBench(create, plan, report).Run();
+}
+
+absl::Status BenchOpenSsl(int threads, const BenchPlan& plan, BenchReport& report) {
+  for (const ParameterSet* set : plan.sets) {
+    for (const Operation operation : plan.operations) {
+      Figure figure{.backend = "openssl",
+                    .device = absl::StrCat("OpenSSL ", OpenSSL_version(OPENSSL_VERSION_STRING)),
+                    .set = set,
+                    .operation = operation,
+                    .callers = threads};
+      ABSL_ASSIGN_OR_RETURN(const Callers callers, OpenSslCallers(*set, operation, threads));
+      ABSL_ASSIGN_OR_RETURN(figure.measured, Measure(callers, 1, plan.timing));
+      report.Add(figure);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace canopy::loadtest
