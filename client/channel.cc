@@ -18,6 +18,7 @@
 #include "grpcpp/client_context.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
+#include "slhdsa/openssl_ptr.h"
 
 namespace canopy::client {
 namespace {
@@ -44,30 +45,29 @@ std::string HostOf(std::string_view server) {
   return plain ? std::string(host) : "";
 }
 
-template <typename T, void (*kFree)(T*)>
-std::unique_ptr<T, void (*)(T*)> ReadPem(const std::string& pem,
-                                         T* (*read)(BIO*, T**, pem_password_cb*, void*)) {
-  BIO* bio = BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size()));
-  T* value = read(bio, nullptr, [](char*, int, int, void*) { return -1; }, nullptr);
-  BIO_free(bio);
-  return {value, kFree};
+template <typename T, auto kFree>
+slhdsa::OpenSslPtr<T, kFree> ParsePem(const std::string& pem,
+                                      T* (*read)(BIO*, T**, pem_password_cb*, void*)) {
+  const slhdsa::Bio bio = slhdsa::ReadingBio(slhdsa::AsBytes(pem));
+  const auto no_passphrase = [](char*, int, int, void*) { return -1; };
+  return slhdsa::OpenSslPtr<T, kFree>(read(bio.get(), nullptr, no_passphrase, nullptr));
 }
 
 // gRPC takes any text for these, and then fails each handshake without saying why.
 absl::Status CheckPem(const Connection& connection) {
   const absl::Cleanup clear_errors = ERR_clear_error;
   if (!connection.ca_pem.empty() &&
-      !ReadPem<X509, X509_free>(connection.ca_pem, PEM_read_bio_X509)) {
+      !ParsePem<X509, X509_free>(connection.ca_pem, PEM_read_bio_X509)) {
     return absl::InvalidArgumentError("the CA is not a PEM certificate");
   }
   if (connection.certificate_pem.empty() != connection.private_key_pem.empty()) {
     return absl::InvalidArgumentError("a client certificate and its key must be given together");
   }
   if (connection.certificate_pem.empty()) return absl::OkStatus();
-  const auto certificate = ReadPem<X509, X509_free>(connection.certificate_pem, PEM_read_bio_X509);
+  const auto certificate = ParsePem<X509, X509_free>(connection.certificate_pem, PEM_read_bio_X509);
   if (!certificate) return absl::InvalidArgumentError("the client certificate is not PEM");
   const auto key =
-      ReadPem<EVP_PKEY, EVP_PKEY_free>(connection.private_key_pem, PEM_read_bio_PrivateKey);
+      ParsePem<EVP_PKEY, EVP_PKEY_free>(connection.private_key_pem, PEM_read_bio_PrivateKey);
   if (!key) {
     return absl::InvalidArgumentError("the client certificate's key is not an unencrypted PEM key");
   }

@@ -115,8 +115,9 @@ void RemoveUnfinishedFiles(const std::filesystem::path& folder) {
   std::error_code error;
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
-    if (entry->path().filename().native().starts_with(kUnfinishedPrefix))
+    if (entry->path().filename().native().starts_with(kUnfinishedPrefix)) {
       unlink(entry->path().c_str());
+    }
   }
 }
 

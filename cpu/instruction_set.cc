@@ -14,8 +14,9 @@ bool IsSupported(Simd simd) {
 }
 
 InstructionSet Describe(Simd simd) {
-  if (simd == Simd::kAvx512)
+  if (simd == Simd::kAvx512) {
     return {"AVX-512", {64, RunKernel<64>}, {45e6, 14e6, 16e6}, 1024 * kKiB};
+  }
   if (simd == Simd::kAvx2) return {"AVX2", {32, RunKernel<32>}, {20e6, 7e6, 7e6}, 256 * kKiB};
   return {"SSE2", {16, RunKernel<16>}, {9e6, 3e6, 3e6}, 96 * kKiB};
 }

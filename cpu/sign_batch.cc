@@ -146,8 +146,9 @@ class Signer {
     std::vector<Tree> trees(set_.d);
     for (uint32_t layer = 0; layer < set_.d; ++layer) {
       trees[layer] = XmssTree(job, layer);
-      if (layer >= first_cached)
+      if (layer >= first_cached) {
         std::copy_n(CachedTree(job, layer), leaf_words, trees[layer].nodes);
+      }
     }
     ComputeRows(pass_, AddressType::kTree, xmss_, trees);
 

@@ -38,8 +38,9 @@ class ChainOrder {
     __syncthreads();
     if (threadIdx.x < slhdsa::kW) {
       uint32_t longer = 0;
-      for (uint32_t length = threadIdx.x + 1; length < slhdsa::kW; ++length)
+      for (uint32_t length = threadIdx.x + 1; length < slhdsa::kW; ++length) {
         longer += counts_[length];
+      }
       next_[threadIdx.x] = longer;
     }
     __syncthreads();

@@ -217,8 +217,9 @@ class Planner {
     Add(Stage::kCopySignatures, nullptr, 1, 1);
     uint32_t& group = work_.verify_group;
     group = kMaxVerifyGroup;
-    while (group > 1 && !Fills(batch_.count / group * kMaxBlock, policy_.verify_threads))
+    while (group > 1 && !Fills(batch_.count / group * kMaxBlock, policy_.verify_threads)) {
       group /= 2;
+    }
     Add(Stage::kVerify, kernels_.verify, DivideUp(batch_.count, group) * kMaxBlock, kMaxBlock);
   }
 

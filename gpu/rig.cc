@@ -24,8 +24,9 @@ struct Rig::Timing {
     for (size_t i = 0; i < rounds * streams.size(); ++i) {
       ABSL_RETURN_IF_ERROR(LaunchPlainly(plan, streams[i % streams.size()].get()));
     }
-    for (const CudaStream& stream : streams)
+    for (const CudaStream& stream : streams) {
       CUDA_RETURN_IF_ERROR(cudaStreamSynchronize, stream.get());
+    }
     return absl::FromChrono(std::chrono::steady_clock::now() - start) / (rounds * streams.size());
   }
 
@@ -34,8 +35,9 @@ struct Rig::Timing {
     Plan before;
     Plan timed;
     for (const Launch& launch : plan) {
-      if (launch.stage <= stages.last)
+      if (launch.stage <= stages.last) {
         (launch.stage < stages.first ? before : timed).push_back(launch);
+      }
     }
     ABSL_RETURN_IF_ERROR(LaunchPlainly(before, streams.front().get()));
     CUDA_RETURN_IF_ERROR(cudaStreamSynchronize, streams.front().get());

@@ -91,8 +91,9 @@ absl::StatusOr<Found> Search(Part part, const Policy& start, const Measure& meas
         ABSL_RETURN_IF_ERROR(ScanThreads(knob, trials));
         continue;
       }
-      for (const uint32_t value : knob.values)
+      for (const uint32_t value : knob.values) {
         ABSL_RETURN_IF_ERROR(trials.Try(knob, value).status());
+      }
     }
   }
   return trials.best();
@@ -117,8 +118,9 @@ std::vector<Policy> AllSettings(Part part, const Policy& start) {
 absl::StatusOr<Found> SearchAll(Part part, const Policy& start, const Measure& measure) {
   Trials trials(start, measure);
   ABSL_RETURN_IF_ERROR(trials.Try(start).status());
-  for (const Policy& policy : AllSettings(part, start))
+  for (const Policy& policy : AllSettings(part, start)) {
     ABSL_RETURN_IF_ERROR(trials.Try(policy).status());
+  }
   return trials.best();
 }
 

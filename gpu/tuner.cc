@@ -130,8 +130,9 @@ absl::Status TuneSet(Rig& rig, const slhdsa::ParameterSet& set, bool exhaustive,
         absl::StrFormat("%s %s: %d candidates, %.1f%% faster than built in;", set.short_name(),
                         part.name, times.size(), 100 * (times.front() / found.time - 1));
     for (const Knob& knob : Knobs()) {
-      if (knob.part == part.part)
+      if (knob.part == part.part) {
         absl::StrAppend(&line, " ", knob.name, "=", found.policy.*knob.field);
+      }
     }
     policy = found.policy;
     if (exhaustive) {

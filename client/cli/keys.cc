@@ -22,8 +22,9 @@ std::string Json(const client::PublicKey& key) {
                        {"can_sign", key.can_sign},
                        {"raw", absl::Base64Escape(key.raw)},
                        {"pem", key.pem}};
-  if (const slhdsa::PreHash* hash = OnlyHash(key))
+  if (const slhdsa::PreHash* hash = OnlyHash(key)) {
     fields.emplace_back("hash", std::string(hash->name));
+  }
   return JsonLine(fields);
 }
 

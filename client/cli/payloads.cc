@@ -16,16 +16,17 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/output.h"
 #include "common/files.h"
+#include "slhdsa/openssl_ptr.h"
 
 namespace canopy::cli {
 namespace {
 
 constexpr std::string_view kUsePrehash = "Use --prehash, which takes a file of any size.";
 
-using Algorithm = std::unique_ptr<EVP_MD, decltype(&EVP_MD_free)>;
+using Algorithm = slhdsa::OpenSslPtr<EVP_MD, EVP_MD_free>;
 
 Algorithm FetchAlgorithm(std::string_view name) {
-  return {EVP_MD_fetch(nullptr, std::string(name).c_str(), nullptr), EVP_MD_free};
+  return Algorithm(EVP_MD_fetch(nullptr, std::string(name).c_str(), nullptr));
 }
 
 // Takes any name that OpenSSL has for it.
@@ -82,8 +83,7 @@ absl::Status Stream(const std::string& path, absl::FunctionRef<bool(std::string_
 absl::StatusOr<std::string> Digest(const std::string& path, const slhdsa::PreHash& hash,
                                    std::atomic<uint64_t>& bytes_read) {
   const Algorithm algorithm = FetchAlgorithm(hash.name);
-  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> state(EVP_MD_CTX_new(),
-                                                                      EVP_MD_CTX_free);
+  const slhdsa::OpenSslPtr<EVP_MD_CTX, EVP_MD_CTX_free> state(EVP_MD_CTX_new());
   bool ok = state && EVP_DigestInit_ex(state.get(), algorithm.get(), nullptr) == 1;
   ABSL_RETURN_IF_ERROR(Stream(path, [&](std::string_view block) {
     bytes_read += block.size();

@@ -20,8 +20,9 @@ using client::Verdict;
 std::set<const slhdsa::PreHash*> UsualModes(size_t signature_bytes) {
   std::set<const slhdsa::PreHash*> hashes;
   for (const slhdsa::ParameterSet& set : slhdsa::kParameterSets) {
-    if (set.signature_bytes() == signature_bytes)
+    if (set.signature_bytes() == signature_bytes) {
       hashes.insert({nullptr, &slhdsa::OidPreHash(set)});
+    }
   }
   return hashes;
 }

@@ -151,8 +151,9 @@ class EngineBench {
     const bool headline =
         operation == Operation::kSign && keys.size() == 1 && cache.has_value() == WantsCache();
     std::vector<uint32_t> batches = plan_.batches;
-    if (batches.empty())
+    if (batches.empty()) {
       batches = headline ? std::vector<uint32_t>{0, 1} : std::vector<uint32_t>{0};
+    }
     const std::vector<uint32_t> one_pass = {1};
     for (const uint32_t passes : operation == Operation::kVerify ? one_pass : plan_.passes) {
       ABSL_RETURN_IF_ERROR(engine.SetPasses(passes));

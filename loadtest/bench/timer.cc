@@ -64,8 +64,9 @@ absl::StatusOr<Measurement> Measure(std::span<const std::unique_ptr<Caller>> cal
       results[i] = callers[i]->Call();
       between_runs.arrive_and_wait();
       for (int run = 0; run < timing.runs; ++run) {
-        if (results[i].ok())
+        if (results[i].ok()) {
           results[i] = CallUntil(*callers[i], start + timing.seconds, durations[i]);
+        }
         between_runs.arrive_and_wait();
       }
     });

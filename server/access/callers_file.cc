@@ -82,8 +82,9 @@ absl::Status CheckOneDocument(std::string_view text) {
     void OnDocumentStart(const YAML::Mark& mark) override { last = mark; }
     YAML::Mark last;
   } starts(unused);
-  if (!parser.HandleNextDocument(starts) || !parser.HandleNextDocument(starts))
+  if (!parser.HandleNextDocument(starts) || !parser.HandleNextDocument(starts)) {
     return absl::OkStatus();
+  }
   return At(starts.last, "a second YAML document, or stray text after the first");
 }
 

@@ -72,8 +72,9 @@ void LogSignCommand(const ServeOptions& options, const std::string& address) {
   const auto client =
       std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / "canopy";
   std::string command = absl::StrCat(ShellQuote(client.string()), " sign");
-  if (address != ServeOptions().listen)
+  if (address != ServeOptions().listen) {
     absl::StrAppend(&command, " --server ", ShellQuote(address));
+  }
   if (options.data != common::DefaultDataFolder()) {
     absl::StrAppend(&command, " --data ", ShellQuote(absolute(options.data, ignored).string()));
   }

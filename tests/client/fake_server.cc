@@ -39,8 +39,9 @@ class FakeServer::Service : public v1::SignerService::Service {
   grpc::Status SignBatch(grpc::ServerContext* context, const v1::SignBatchRequest* request,
                          grpc::ServerWriter<v1::SignBatchResponse>* writer) override {
     SeenRequest seen = {"SignBatch", "", request->key(), request->version(), {}};
-    for (const v1::Payload& payload : request->payloads())
+    for (const v1::Payload& payload : request->payloads()) {
       seen.messages.push_back(payload.message());
+    }
     absl::Status status = Admit(*context, seen);
     v1::SignBatchResponse response;
     response.set_version(Version(request->version()));

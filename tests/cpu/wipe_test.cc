@@ -57,8 +57,9 @@ std::string Find(const std::vector<Needle>& needles) {
     if (access != "rw-p") continue;
     for (const Needle& needle : needles) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      if (IsIn(needle, reinterpret_cast<const void*>(begin), end - begin))
+      if (IsIn(needle, reinterpret_cast<const void*>(begin), end - begin)) {
         found += needle.name + "; ";
+      }
     }
   }
   return found;

@@ -37,8 +37,9 @@ class CacheTest : public EngineFixture {
       const std::function<void(const engine::Staging&, const Batch&)>& before = nullptr,
       uint32_t passes = 2) {
     const auto run = [this, before](Stream& stream, const Batch& batch) {
-      if (batch.operation == Operation::kSign)
+      if (batch.operation == Operation::kSign) {
         layers_ = stream.staging().sign_jobs[0][0].cached.layers;
+      }
       if (before) before(stream.staging(), batch);
       return stream.Run(batch);
     };

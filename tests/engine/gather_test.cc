@@ -18,8 +18,9 @@ TEST(GatherTest, JoinsPiecesOfAnyAlignmentInSmallAndLargeBatches) {
     const ByteString source = RandomBytes(random, bytes + 300);
     for (const size_t count : {1, 300}) {
       ByteString expected;
-      for (size_t i = 0; i < count; ++i)
+      for (size_t i = 0; i < count; ++i) {
         expected.insert(expected.end(), &source[i], &source[i] + bytes);
+      }
       expected.push_back(0);
       ByteString joined(expected.size());
       engine::Gather(count, bytes, [&](size_t i) { return &source[i]; }, joined.data());

@@ -43,8 +43,9 @@ TEST(FuzzTest, MutatedInputsBreakNoPromise) {
   for (const Target& target : AllTargets()) {
     SCOPED_TRACE(target.name);
     ASSERT_FALSE(target.seeds.empty());
-    for (const std::string& seed : target.seeds)
+    for (const std::string& seed : target.seeds) {
       EXPECT_TRUE(target.run(seed)) << seed.substr(0, 200);
+    }
     std::mt19937_64 random(1);
     const auto any_seed = [&] { return target.seeds[random() % target.seeds.size()]; };
     int accepted = 0;

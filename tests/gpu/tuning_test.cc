@@ -32,8 +32,9 @@ TEST(PlanTest, EveryBatchUpToCapacityFitsItsStreamAndHasTheSameStages) {
     const auto count =
         static_cast<uint32_t>(random() % 2 == 0 ? capacity : 1 + random() % capacity);
     Policy policy;
-    for (const Knob& knob : Knobs())
+    for (const Knob& knob : Knobs()) {
       policy.*knob.field = knob.values[random() % knob.values.size()];
+    }
 
     const Plan plan = MakePlan(target, policy, {operation, &set, count, 1});
     const Plan first = MakePlan(target, Policy{}, {operation, slhdsa::kParameterSets.data(), 1, 1});
@@ -126,8 +127,9 @@ TEST(ProfileTest, DamageNeverGivesASettingThatTheKernelsLack) {
     text[random() % text.size()] = "0123456789-.e\"{}[]:, \xff"[random() % 22];
     const auto policies = ParseProfile(kCard, text);
     if (!policies.ok()) continue;
-    for (const Knob& knob : Knobs())
+    for (const Knob& knob : Knobs()) {
       ASSERT_THAT(knob.values, testing::Contains((*policies)[0].*knob.field));
+    }
   }
 }
 

@@ -64,8 +64,9 @@ std::unique_ptr<engine::Backend> Ailing(std::unique_ptr<engine::Backend> inner,
       return absl::DeadlineExceededError("a batch hung");
     }
     absl::StatusOr<absl::Duration> launch = stream.Run(batch);
-    if (ailment == Ailment::kLying)
+    if (ailment == Ailment::kLying) {
       stream.staging().receipts[0].verdict = engine::Verdict::kMismatch;
+    }
     return launch;
   };
   return std::make_unique<HookedBackend>(std::move(inner), HookedBackend::Hooks{.run = run});

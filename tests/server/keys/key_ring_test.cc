@@ -68,8 +68,9 @@ class KeyRingTest : public ::testing::Test {
   void Mount(const std::map<std::string, std::string>& files) {
     const std::string next = absl::StrCat("..", ++mounts);
     fs::create_directory(folder / next);
-    for (const auto& [name, contents] : files)
+    for (const auto& [name, contents] : files) {
       folder.Write(absl::StrCat(next, "/", name), contents);
+    }
     fs::create_symlink(next, folder / "..data_tmp");
     fs::rename(folder / "..data_tmp", folder / "..data");
     for (const auto& [name, contents] : files) {
