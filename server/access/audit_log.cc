@@ -16,6 +16,7 @@
 #include "absl/time/clock.h"
 #include "common/files.h"
 #include "server/access/audit_file.h"
+#include "server/access/refusal_quota.h"
 
 namespace canopy::server {
 namespace {
@@ -36,7 +37,7 @@ void AppendText(std::string& line, std::string_view name, std::string_view text)
   line += '"';
 }
 
-std::string Format(const AuditRecord& record, absl::Time time) {
+std::string Format(const AuditRecord& record, absl::Time time, uint64_t skipped) {
   std::string line = absl::StrCat(
       R"({"time":")", absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", time, absl::UTCTimeZone()), "\"");
   AppendText(line, "method", record.method);
@@ -47,6 +48,7 @@ std::string Format(const AuditRecord& record, absl::Time time) {
   if (record.count != 0) absl::StrAppend(&line, ",\"count\":", record.count);
   if (record.digest) AppendText(line, "digest", ToHex(*record.digest));
   AppendText(line, "code", absl::StatusCodeToString(record.code));
+  if (skipped != 0) absl::StrAppend(&line, ",\"skipped\":", skipped);
   line += "}\n";
   return line;
 }
@@ -121,7 +123,10 @@ class ThreadedAuditLog final : public AuditLog {
 
   void Write(const AuditRecord& record, Done done) override {
     const absl::Time now = absl::Now();
-    const std::string line = Format(record, now);
+    const bool stranger = !done && record.code == absl::StatusCode::kUnauthenticated;
+    const std::optional<uint64_t> skipped = stranger ? strangers_.Take(now) : 0;
+    if (!skipped) return;
+    const std::string line = Format(record, now, *skipped);
     // A flood of refusals, for which nobody waits, must leave room for the lines of real calls.
     const size_t limit = done ? options_.max_queued_bytes : options_.max_queued_bytes / 2;
     {
@@ -189,6 +194,7 @@ class ThreadedAuditLog final : public AuditLog {
   }
 
   const Options options_;
+  RefusalQuota strangers_;
   const std::shared_ptr<Exchange> exchange_ = std::make_shared<Exchange>();
   std::thread writer_;
   std::thread answerer_;

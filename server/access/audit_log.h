@@ -62,6 +62,7 @@ class AuditLog {
   // `done`, which may be null, runs exactly once: with OK after the line is written, or else within
   // about `timeout` with an UNAVAILABLE fit for the caller. It runs on the log's thread or, if the
   // queue is full, inside this call. It must not block.
+  // With no `done`, an UNAUTHENTICATED record is subject to a RefusalQuota.
   virtual void Write(const AuditRecord& record, Done done) = 0;
 };
 

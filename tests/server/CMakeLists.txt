@@ -1,4 +1,5 @@
 add_subdirectory(keys)
+add_subdirectory(access)
 add_subdirectory(batch)
 add_subdirectory(rpc)
 

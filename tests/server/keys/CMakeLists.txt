@@ -1,6 +1,4 @@
-canopy_test(keys_test
-  SOURCES audit_log_test.cc callers_test.cc key_ring_test.cc
-  LIBRARIES canopy_access canopy_cpu)
+canopy_test(keys_test SOURCES key_ring_test.cc LIBRARIES canopy_cpu canopy_keys)
 
 add_library(interrupt MODULE interrupt.cc)
 set_target_properties(interrupt PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/testbin")

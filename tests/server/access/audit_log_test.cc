@@ -13,6 +13,7 @@
 #include "absl/status/status_matchers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "server/access/refusal_quota.h"
 #include "tests/support/status_is.h"
 #include "tests/support/temp_folder.h"
 
@@ -76,6 +77,33 @@ TEST(AuditLogTest, ClosingWritesWhatIsQueuedAfterATornLine) {
   (*AuditLog::Open({.path = folder / "log", .timeout = kPatient}))->Write({.key = "a"}, nullptr);
   const std::vector<std::string> lines = absl::StrSplit(folder.Read("log"), '\n');
   EXPECT_THAT(lines, ElementsAre("{\"time", StartsWith("{\"time\":"), ""));
+}
+
+TEST(AuditLogTest, StrangersCannotFillTheDiskAndCallersAreStillLogged) {
+  const TempFolder folder;
+  {
+    const auto log = *AuditLog::Open({.path = folder / "log", .timeout = kPatient});
+    for (int i = 0; i < 20 * RefusalQuota::kBurst; ++i) {
+      log->Write({.code = absl::StatusCode::kUnauthenticated}, nullptr);
+    }
+    log->Write({.caller = "known", .code = kUnavailable}, nullptr);
+  }
+  const std::string lines = folder.Read("log");
+  EXPECT_GT(std::ranges::count(lines, '\n'), RefusalQuota::kBurst);
+  EXPECT_LT(std::ranges::count(lines, '\n'), 2 * RefusalQuota::kBurst);
+  EXPECT_THAT(lines, HasSubstr("known"));
+}
+
+TEST(RefusalQuotaTest, AllowsABurstAndThenCountsWhatItSkips) {
+  RefusalQuota quota;
+  const absl::Time start = absl::UnixEpoch();
+  for (int i = 0; i < RefusalQuota::kBurst; ++i) ASSERT_EQ(quota.Take(start), 0);
+  EXPECT_EQ(quota.Take(start), std::nullopt);
+  EXPECT_EQ(quota.Take(start + absl::Milliseconds(999)), std::nullopt);
+  EXPECT_EQ(quota.Take(start + absl::Seconds(1)), 2);
+  // A clock that is set back does not silence it for that long.
+  EXPECT_EQ(quota.Take(start - absl::Hours(1)), std::nullopt);
+  EXPECT_EQ(quota.Take(start - absl::Hours(1) + absl::Seconds(1)), 1);
 }
 
 TEST(AuditLogTest, FullDiskFailsUntilThereIsRoom) {

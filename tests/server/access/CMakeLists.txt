@@ -1,0 +1,1 @@
+canopy_test(access_test SOURCES audit_log_test.cc callers_test.cc LIBRARIES canopy_access)
