@@ -2,155 +2,28 @@
 
     python3 loadtest/service_bench.py [--bin build/bin] [SUITE...]
 
-Each result is a line of text; with --json, a JSON object. The TLS runs need `openssl`, and the
-`keys` suite needs the Python package in client/python.
+Each result is a line of text; with --json, a JSON object. The TLS runs need `openssl`, the `keys`
+suite needs the Python package in client/python, and `clients` what client/bench/bench.py does.
 """
 
 import argparse
-import contextlib
-import json
-import re
+import os
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from service_rig import Bench, Result
 
 SETS = [f"{h}-{n}{v}" for h in ("SHA2", "SHAKE") for n in (128, 192, 256) for v in "fs"]
 BATCH = "--rpc sign-batch"
 UNARY = "--rpc sign --concurrency 1024"
-
-Result = dict[str, Any]
-
-
-class Bench:
-    """The programs, a scratch folder, and the command line."""
-
-    def __init__(self, args: argparse.Namespace, scratch: Path) -> None:
-        self.args = args
-        self.scratch = scratch
-
-    def canopyd(self, data: Path, command: str) -> str:
-        words = [str(self.args.bin / "canopyd"), *command.split(), "--data", str(data)]
-        return subprocess.run(words, check=True, capture_output=True, text=True).stdout
-
-    def new_data(self, *commands: str) -> Path:
-        data = Path(tempfile.mkdtemp(dir=self.scratch))
-        for command in ("init", *commands):
-            self.canopyd(data, command)
-        return data
-
-    def certificate(self) -> tuple[Path, Path]:
-        cert, key = self.scratch / "tls.crt", self.scratch / "tls.key"
-        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=bench"
-        files = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", str(cert), "-keyout", str(key)]
-        subprocess.run(["openssl", *request.split(), *files], check=True, capture_output=True)
-        return cert, key
-
-    def report(self, name: str, result: Result) -> None:
-        if self.args.json:
-            print(json.dumps({"name": name, **result}), flush=True)
-            return
-        text = ", ".join(f"{k} {v:,.2f}" for k, v in result.items() if isinstance(v, int | float))
-        print(f"{name}: {text} {result.get('failures') or ''}", flush=True)
-
-    @contextlib.contextmanager
-    def serve(self, data: Path, options: str = "", tls: bool = False) -> Iterator["Server"]:
-        words = [str(self.args.bin / "canopyd"), "serve", "--data", str(data)]
-        words += ["--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]
-        words += ["--shutdown-delay", "0s", *options.split(), *self.args.serve_options.split()]
-        client = ["--data", str(data)]
-        if tls:
-            cert, key = self.certificate()
-            words += ["--tls-cert", str(cert), "--tls-key", str(key)]
-            client += ["--ca", str(cert)]
-        log = data / "log"
-        start = time.monotonic()
-        with log.open("w") as output, subprocess.Popen(words, stderr=output) as process:
-            try:
-                while not (address := re.search(r"listening on (\S+)", log.read_text())):
-                    if process.poll() is not None:
-                        sys.exit(log.read_text())
-                    time.sleep(0.01)
-                ready = time.monotonic() - start
-                self.report(f"serve {options}{' (TLS)' if tls else ''}", {"ready_seconds": ready})
-                metrics = re.findall(r"metrics on (\S+)", log.read_text())[0]
-                yield Server(self, process.pid, [*client, "--server", address[1]], metrics)
-            finally:
-                process.terminate()
-
-
-@dataclass
-class Server:
-    bench: Bench
-    pid: int
-    client: list[str]
-    metrics: str
-
-    def metric(self, name: str, label: str = "") -> float:
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{self.metrics}/metrics") as response:
-            lines = response.read().decode().splitlines()
-        wanted = [line for line in lines if line.startswith(f"canopy_{name}") and label in line]
-        return sum(float(line.split()[-1]) for line in wanted)
-
-    def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.pid}/stat").read_text().split()
-        return (int(fields[13]) + int(fields[14])) / 100
-
-    def peak_mib(self) -> float:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
-
-    def load(self, options: str, seconds: float | None = None, warmup: float = 0.3) -> Result:
-        """One run. The server's CPU and batch size cover its warm-up too."""
-        words = [str(self.bench.args.bin / "canopy-load"), *self.client, "--quiet", "--json", "-"]
-        words += ["--duration", f"{seconds or self.bench.args.seconds}s", "--samples", "8"]
-        words += ["--warmup", f"{warmup}s", *options.split()]
-        before = self._totals()
-        done = subprocess.run(words, capture_output=True, text=True)
-        if done.returncode not in (0, 3):  # 3: some calls were refused.
-            sys.exit(f"canopy-load {options} ended with status {done.returncode}:\n{done.stderr}")
-        cpu, items, batches = (b - a for a, b in zip(before, self._totals(), strict=True))
-        run = json.loads(done.stdout)
-        latency = run["latency_ms"] or {}
-        return {
-            "per_second": run["per_second"],
-            "p50_ms": latency.get("p50"),
-            "p99_ms": latency.get("p99"),
-            "server_cpu_us_per_item": 1e6 * cpu / max(items, 1),
-            "mean_batch": items / max(batches, 1),
-            "peak_resident_mib": self.peak_mib(),
-            "failures": {code: failure["items"] for code, failure in run["failures"].items()},
-        }
-
-    def measure(self, options: str) -> Result:
-        """Reports the run with the median rate."""
-        runs = [self.load(options) for _ in range(self.bench.args.repeat)]
-        median = sorted(runs, key=lambda run: run["per_second"])[len(runs) // 2]
-        self.bench.report(f"  {options}", median)
-        return median
-
-    def build_cache(self, *keys: str) -> None:
-        """Signs with each key, and waits until no more cache batches run."""
-        start = time.monotonic()
-        self.load(f"--concurrency {len(keys) * 4} --key {','.join(keys)}", seconds=0.1, warmup=0)
-        before = -1.0
-        while (now := self.metric("batch_size_count", 'operation="cache"')) != before:
-            before = now
-            time.sleep(0.5)
-        self.bench.report("  cache built", {"seconds": time.monotonic() - start})
-
-    def _totals(self) -> tuple[float, float, float]:
-        def work(name: str) -> float:
-            return sum(self.metric(name, f'operation="{o}"') for o in ("sign", "verify"))
-
-        return self.cpu_seconds(), work("batch_size_sum"), work("batch_size_count")
+LONE = "--concurrency 1 --connections 1"
+KEY_OF_EACH_SET = [f"keygen {name} --parameter-set {name}" for name in SETS]
 
 
 def table(bench: Bench) -> None:
@@ -164,7 +37,7 @@ def table(bench: Bench) -> None:
                 server.measure(UNARY)
                 if tls:
                     continue
-                server.measure("--concurrency 1 --connections 1")
+                server.measure(LONE)
                 server.measure("--rate 50000")
                 cpu = server.cpu_seconds()
                 time.sleep(3)
@@ -220,7 +93,10 @@ def keys(bench: Bench) -> None:
     commands = [f"keygen {name} --parameter-set {name} --count 834" for name in SETS]
     data = bench.new_data(*commands)
     with bench.serve(data) as server:
-        bench.report("  each key signs", sign_with_every_key(server.client[-1], data))
+        bench.report("  each key signs", sign_with_every_key(server.address, data))
+    with bench.serve(bench.new_data("keygen k --count 10000"), "--cache-size 0") as server:
+        for options in (BATCH, UNARY):
+            server.measure(f"{options} --all-keys")
     with bench.serve(bench.new_data(), "--devices 0,0 --cache-size 64MiB") as server:
         server.build_cache("default")
         server.measure(BATCH)
@@ -230,37 +106,75 @@ def keys(bench: Bench) -> None:
 
 def breadth(bench: Bench) -> None:
     """Message sizes, batch sizes, key counts, mixed sets, verifying and the audit log."""
-    commands = [f"keygen {name} --parameter-set {name}" for name in SETS]
-    data = bench.new_data("keygen k --count 100", *commands)
+    data = bench.new_data("keygen k --count 100", *KEY_OF_EACH_SET)
     hundred = ",".join(f"k-{i}" for i in range(1, 101))
     with bench.serve(data, "--cache-size 0") as server:
         for options in (
             BATCH,
             *(f"{BATCH} --message-size {size}" for size in ("0", "1KiB", "64KiB")),
-            "--message-size 16MiB --concurrency 32",
+            f"--message-size 16MiB {LONE}",
             f"{BATCH} --batch 3 --concurrency 512",
             f"{BATCH} --batch 77 --concurrency 64",
             f"{BATCH} --batch 5000 --concurrency 1",
             f"{BATCH} --batch 5000 --concurrency 4",
             f"{BATCH} --key {hundred}",
             f"--key {','.join(SETS)} --concurrency 512",
-            "--rpc verify --concurrency 1 --connections 1",
+            f"--rpc verify {LONE}",
             "--rpc verify --concurrency 1024",
             "--rpc verify-batch",
         ):
             server.measure(options)
+        large = "--message-size 16MiB --concurrency 32"
+        bench.report(f"  {large}", server.load(large, warmup=1))
         with ThreadPoolExecutor() as pool:
-            large = pool.submit(server.load, "--message-size 16MiB --concurrency 32", 3)
+            beside = pool.submit(server.load, large, 3)
             time.sleep(1)
             bench.report("  small calls", server.load("--rate 500", seconds=1.5))
-            bench.report("  beside these 16 MiB ones", large.result())
+            bench.report("  beside these 16 MiB ones", beside.result())
     with bench.serve(data, f"--cache-size 0 --audit-log {data / 'audit.log'}") as server:
-        for options in (BATCH, UNARY, "--concurrency 1 --connections 1"):
+        for options in (BATCH, UNARY, LONE):
             server.measure(options)
 
 
+def sets(bench: Bench) -> None:
+    """Every parameter set, with no cache."""
+    with bench.serve(bench.new_data(*KEY_OF_EACH_SET), "--cache-size 0") as server:
+        for name in SETS:
+            for options in (f"{BATCH} --batch 64", LONE, "--rpc verify-batch --batch 64"):
+                server.measure(f"--key {name} {options}")
+
+
+def clients(bench: Bench) -> None:
+    """The client libraries and `canopy`: on one key, on each set, on many keys, and audited."""
+    data = bench.new_data("keygen k --count 10000", *KEY_OF_EACH_SET)
+    script = Path(__file__).parents[1] / "client/bench/bench.py"
+
+    def run(address: str, part: str, only: str = "", *keys: str) -> None:
+        words = [sys.executable, str(script), part, "--only", only]
+        words += ["--seconds", str(bench.args.seconds), "--runs", str(bench.args.repeat)]
+        path = f"{bench.args.bin.resolve()}:{os.environ['PATH']}"
+        settings = {"CANOPY_SERVER": address, "CANOPY_DATA": str(data), "PATH": path}
+        words += [f"--key={key}" for key in keys]
+        subprocess.run(words, env=os.environ | settings, check=True)
+
+    many = [",".join(f"k-{i}" for i in range(1, count + 1)) for count in (100, 10_000)]
+    signing = "^(C..|Python|Cloud KMS) sign: 32 B, "
+    loaded = signing + "(batch 77|batch 1, (8|64|2,048) in)"
+    with bench.serve(data, "--cache-size 0") as server:
+        for options in (UNARY, BATCH, "--rpc verify-batch"):
+            server.measure(f"{options} --connections 1")
+        run(server.address, "libraries")
+        run(server.address, "command")
+        run(server.address, "libraries", signing + "batch (77|1, 1 in)", *SETS)
+        run(server.address, "command", "canopy (sign|verify): 1 file", *SETS)
+        run(server.address, "libraries", loaded, *many, ",".join(SETS))
+    with bench.serve(data, f"--cache-size 0 --audit-log {data / 'audit.log'}") as server:
+        run(server.address, "libraries", loaded)
+        run(server.address, "command", "canopy sign: .* 1 KiB")
+
+
 SUITES: dict[str, Callable[[Bench], None]] = {
-    suite.__name__: suite for suite in (table, overload, keys, breadth)
+    suite.__name__: suite for suite in (table, overload, keys, breadth, sets, clients)
 }
 
 

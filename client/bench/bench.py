@@ -7,6 +7,7 @@ CANOPY_SERVER and CANOPY_DATA or CANOPY_TOKEN say where it is. `canopy`, `client
 import argparse
 import asyncio
 import functools
+import itertools
 import os
 import re
 import statistics
@@ -17,12 +18,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import canopy
 import grpc
 from canopy._channels import authorization, parse_servers
+from canopy.v1 import signer_pb2, signer_pb2_grpc
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+STUB: Any = signer_pb2_grpc.SignerServiceStub  # Generated, with no types.
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,9 @@ class Shape:
 
     def __str__(self) -> str:
         return f"{self.size:,} B, batch {self.batch:,}, {self.in_flight:,} in flight"
+
+    def messages(self) -> list[bytes]:
+        return [os.urandom(self.size) for _ in range(self.batch)]
 
 
 LONE = [Shape(size) for size in (0, KIB, 64 * KIB, 16 * MIB)]
@@ -49,20 +56,38 @@ def run(*command: object) -> str:
     return subprocess.run(words, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
 
 
+def plain_channel() -> grpc.Channel:
+    """Already connected."""
+    channel = grpc.insecure_channel(parse_servers(None)[0].address, [("grpc.enable_http_proxy", 0)])
+    grpc.channel_ready_future(channel).result(timeout=10)
+    return channel
+
+
+@functools.cache
+def make_files(folder: Path, count: int, size: int) -> Path:
+    """The one file, or the folder of several."""
+    own = folder / f"{count}x{size}"
+    own.mkdir()
+    for i in range(count):
+        with (own / str(i)).open("wb") as file:
+            file.writelines([os.urandom(min(size, MIB))] * max(size // MIB, 1))
+    return own if count > 1 else own / "0"
+
+
 @dataclass(frozen=True)
 class Bench:
-    key: str
+    keys: list[str]  # Signing takes them in turn.
     seconds: float
-    files: int
 
-    def rate(self, call: Callable[[], object], items: int = 1, threads: int = 1) -> float:
-        """Each thread repeats `call` until the time is up, and at least once."""
+    def rate(self, call: Callable[[str], object], items: int = 1, threads: int = 1) -> float:
+        """Each thread repeats `call` with the next key until the time is up, and at least once."""
+        keys = itertools.cycle(self.keys)
         start = time.perf_counter()
 
         def repeat(_: int) -> int:
             calls = 0
             while not calls or time.perf_counter() < start + self.seconds:
-                call()
+                call(next(keys))
                 calls += 1
             return calls
 
@@ -71,103 +96,143 @@ class Bench:
 
     def cpp(self, shape: Shape, *options: str) -> float:
         sizes = ["--bytes", shape.size, "--batch", shape.batch, "--in-flight", shape.in_flight]
-        common = ["--key", self.key, "--seconds", self.seconds]
+        common = ["--key", ",".join(self.keys), "--seconds", self.seconds]
         return float(run("client_bench", *common, *sizes, *options))
 
-    def python(self, shape: Shape, verify: bool = False) -> float:
-        messages = [os.urandom(shape.size) for _ in range(shape.batch)]
+    def python(self, shape: Shape) -> float:
+        messages = shape.messages()
         with canopy.Client() as client:
-            signatures = client.sign_batch(messages, key=self.key)
-            pairs = list(zip(messages, signatures, strict=True))
+            client.get_public_key(self.keys[0])
 
-            def call() -> None:
-                if verify:
-                    assert all(client.verify_batch(pairs, key=self.key))
-                elif shape.batch > 1:
-                    client.sign_batch(messages, key=self.key)
-                else:
-                    client.sign(messages[0], key=self.key)
+            def call(key: str) -> object:
+                if shape.batch > 1:
+                    return client.sign_batch(messages, key=key)
+                return client.sign(messages[0], key=key)
 
-            assert client.verify(*pairs[-1], key=self.key)
             return self.rate(call, shape.batch, shape.in_flight)
 
+    def python_verify(self, shape: Shape) -> float:
+        messages, key = shape.messages(), self.keys[0]
+        with canopy.Client() as client:
+            pairs = list(zip(messages, client.sign_batch(messages, key=key), strict=True))
+
+            def call(_: str) -> None:
+                assert all(client.verify_batch(pairs, key=key))
+
+            return self.rate(call, shape.batch)
+
     async def tasks(self, shape: Shape) -> float:
-        messages = [os.urandom(shape.size) for _ in range(shape.batch)]
+        messages, keys = shape.messages(), itertools.cycle(self.keys)
         async with canopy.AsyncClient() as client:
-            await client.get_public_key(self.key)
+            await client.get_public_key(self.keys[0])
             start = time.perf_counter()
 
             async def repeat() -> int:
                 calls = 0
                 while time.perf_counter() < start + self.seconds:
                     if shape.batch > 1:
-                        await client.sign_batch(messages, key=self.key)
+                        await client.sign_batch(messages, key=next(keys))
                     else:
-                        await client.sign(messages[0], key=self.key)
+                        await client.sign(messages[0], key=next(keys))
                     calls += 1
                 return calls
 
             calls = await asyncio.gather(*(repeat() for _ in range(shape.in_flight)))
             return sum(calls) * shape.batch / (time.perf_counter() - start)
 
+    def stub(self, shape: Shape) -> float:
+        """What grpcio itself costs: generated stubs, with no retries, splitting or coalescing."""
+        messages, metadata = shape.messages(), authorization(None, local=True)
+        with plain_channel() as channel:
+            stub = STUB(channel)
+
+            def call(key: str) -> object:
+                payloads = [signer_pb2.Payload(message=message) for message in messages]
+                if shape.batch == 1:
+                    one = signer_pb2.SignRequest(key=key, payload=payloads[0])
+                    return stub.Sign(one, metadata=metadata).signature
+                batch = signer_pb2.SignBatchRequest(key=key, payloads=payloads)
+                replies = stub.SignBatch(batch, metadata=metadata)
+                return [result.signature for reply in replies for result in reply.results]
+
+            return self.rate(call, shape.batch, shape.in_flight)
+
+    def stub_verify(self, shape: Shape) -> float:
+        metadata, key = authorization(None, local=True), self.keys[0]
+        with canopy.Client() as client, plain_channel() as channel:
+            stub = STUB(channel)
+            payload, signature = signer_pb2.Payload(message=b"m"), client.sign(b"m", key=key).value
+            items = min(shape.batch, 500)  # What fits in a request, for any set.
+
+            def call(_: str) -> None:
+                request = signer_pb2.VerifyBatchRequest()
+                for _i in range(items):
+                    request.requests.add(key=key, payload=payload, signature=signature)
+                results = stub.VerifyBatch(request, metadata=metadata).results
+                assert all(result.response.valid for result in results)
+
+            return self.rate(call, items)
+
     def kms(self, shape: Shape) -> float:
         from google.cloud import kms  # Only these cases need it.
         from google.cloud.kms_v1.services.key_management_service import transports
 
-        name = f"projects/p/locations/l/keyRings/r/cryptoKeys/{self.key}/cryptoKeyVersions/1"
-        request = kms.AsymmetricSignRequest(name=name, data=os.urandom(shape.size))
-        metadata = authorization(None, local=True)
-        direct = [("grpc.enable_http_proxy", 0)]
-        with grpc.insecure_channel(parse_servers(None)[0].address, direct) as channel:
+        (data,), metadata = shape.messages(), authorization(None, local=True)
+        with plain_channel() as channel:
             transport = transports.KeyManagementServiceGrpcTransport(channel=channel)
             client = kms.KeyManagementServiceClient(transport=transport)
-            call = functools.partial(client.asymmetric_sign, request, metadata=metadata)
-            call()
+
+            def call(key: str) -> object:
+                name = f"projects/p/locations/l/keyRings/r/cryptoKeys/{key}/cryptoKeyVersions/1"
+                request = kms.AsymmetricSignRequest(name=name, data=data)
+                return client.asymmetric_sign(request, metadata=metadata)
+
             return self.rate(call, threads=shape.in_flight)
 
     def library_cases(self) -> Iterator[Case]:
-        many, verifying = Shape(in_flight=2048), Shape(batch=5000)
-        for shape in [*LONE, many, Shape(16 * MIB, in_flight=8), *BATCHES]:
+        many, threads = Shape(in_flight=2048), Shape(in_flight=64)
+        for shape in [Shape(), *LONE, many, Shape(16 * MIB, in_flight=8), *BATCHES]:
             yield f"C++ sign: {shape}", functools.partial(self.cpp, shape)
         yield f"C++ sign, not coalesced: {many}", lambda: self.cpp(many, "--no-coalesce")
-        for shape in (Shape(), verifying):
+        for shape in (Shape(), Shape(batch=5000)):
             yield f"C++ verify: {shape}", functools.partial(self.cpp, shape, "--verify")
-            yield f"Python verify: {shape}", functools.partial(self.python, shape, verify=True)
-        for shape in [*LONE, Shape(in_flight=64), *BATCHES]:
+            yield f"Python verify: {shape}", functools.partial(self.python_verify, shape)
+            yield f"Python stub verify: {shape}", functools.partial(self.stub_verify, shape)
+        for shape in [Shape(), *LONE, threads, *BATCHES]:
             yield f"Python sign: {shape}", functools.partial(self.python, shape)
+            yield f"Python stub sign: {shape}", functools.partial(self.stub, shape)
         for shape in (Shape(), many, Shape(batch=5000)):
             yield f"asyncio sign: {shape}", functools.partial(self.in_loop, shape)
-        for shape in (Shape(), Shape(64 * KIB), Shape(in_flight=8)):
+        for shape in (Shape(), *LONE[1:], Shape(in_flight=8)):
             yield f"Cloud KMS sign: {shape}", functools.partial(self.kms, shape)
 
     def in_loop(self, shape: Shape) -> float:
         return asyncio.run(self.tasks(shape))
 
-    def command_cases(self, folder: Path) -> Iterator[Case]:
-        small, one, large, public = (folder / name for name in ("small", "one", "large", "public"))
-        small.mkdir()
-        for i in range(self.files):
-            (small / str(i)).write_bytes(os.urandom(KIB))
-        one.write_bytes(os.urandom(KIB))
-        with large.open("wb") as file:
-            file.writelines([os.urandom(MIB)] * (GIB // MIB))
-        public.write_text(run("canopy", "pubkey", self.key))
+    def command_cases(self, folder: Path, files: int) -> Iterator[Case]:
+        key, public = ("--key", self.keys[0]), folder / "public"
+        public.write_text(run("canopy", "pubkey", self.keys[0]))
 
-        def case(name: str, items: int, *command: object) -> Case:
-            return name, lambda: self.rate(lambda: run(*command), items)
+        def case(name: str, count: int, size: int, *command: object) -> Case:
+            def measure() -> float:
+                path = make_files(folder, count, size)
+                return self.rate(lambda _: run(*command, path), count)
 
-        key, offline = ("--key", self.key), ("--public-key", public)
-        for what, path, items in [("1 file", one, 1), (f"{self.files:,} files", small, self.files)]:
-            yield case(f"canopy sign: {what} of 1 KiB", items, "canopy", "sign", *key, path)
-            yield case(f"canopy verify: {what}", items, "canopy", "verify", *key, path)
-            yield case(f"canopy verify offline: {what}", items, "canopy", "verify", *offline, path)
-        yield case("canopy sign: 1 GiB", 1, "canopy", "sign", *key, "--hash", "sha256", large)
-        yield case("openssl dgst: 1 GiB", 1, "openssl", "dgst", "-sha256", large)
+            return name, measure
+
+        offline = ("canopy", "verify", "--public-key", public)
+        for what, count in [("1 file", 1), (f"{files:,} files", files)]:
+            yield case(f"canopy sign: {what} of 1 KiB", count, KIB, "canopy", "sign", *key)
+            yield case(f"canopy verify: {what}", count, KIB, "canopy", "verify", *key)
+            yield case(f"canopy verify offline: {what}", count, KIB, *offline)
+        yield case("canopy sign: 16 MiB", 1, 16 * MIB, "canopy", "sign", *key)
+        yield case("canopy sign: 1 GiB", 1, GIB, "canopy", "sign", *key, "--hash", "sha256")
+        yield case("openssl dgst: 1 GiB", 1, GIB, "openssl", "dgst", "-sha256")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--key", default="default")
+    parser.add_argument("--key", action="append", help="a,b takes turns; repeat for more tables")
     parser.add_argument("--seconds", type=float, default=1, help="of each run")
     parser.add_argument("--runs", type=int, default=3, help="the table has their median")
     parser.add_argument("--files", type=int, default=10_000, help="small files for `canopy`")
@@ -176,17 +241,16 @@ def main() -> None:
     options = parser.parse_args()
     if not all(server.is_loopback for server in parse_servers(None)):
         parser.error("the server must be on loopback")
-    bench = Bench(options.key, options.seconds, options.files)
-
-    print("| Case | Items/s | ms/item |\n| --- | --- | --- |")
-    with tempfile.TemporaryDirectory() as folder:
-        libraries = options.part == "libraries"
-        for name, measure in (
-            bench.library_cases() if libraries else bench.command_cases(Path(folder))
-        ):
-            if re.search(options.only, name):
-                rate = statistics.median(measure() for _ in range(options.runs))
-                print(f"| {name} | {rate:,.1f} | {1000 / rate:,.4f} |", flush=True)
+    for keys in options.key or ["default"]:
+        bench = Bench(keys.split(","), options.seconds)
+        title = keys if len(bench.keys) == 1 else f"{len(bench.keys):,} keys"
+        print(f"\n| {title} | Items/s | ms/item |\n| --- | --- | --- |")
+        with tempfile.TemporaryDirectory() as folder:
+            commands = bench.command_cases(Path(folder), options.files)
+            for name, measure in commands if options.part == "command" else bench.library_cases():
+                if re.search(options.only, name):
+                    rate = statistics.median(measure() for _ in range(options.runs))
+                    print(f"| {name} | {rate:,.1f} | {1000 / rate:,.4f} |", flush=True)
 
 
 if __name__ == "__main__":

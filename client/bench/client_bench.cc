@@ -61,8 +61,12 @@ class Loop {
     }
   }
 
-  static bool IsGood(const SignedPayload& /*item*/, const Verdict& verdict) { return verdict.valid; }
-  static bool IsGood(const SignedPayload& item, const Signature& made) { return made.bytes.size() == item.signature.size(); }
+  static bool IsGood(const SignedPayload& /*item*/, const Verdict& verdict) {
+    return verdict.valid;
+  }
+  static bool IsGood(const SignedPayload& item, const Signature& made) {
+    return made.bytes.size() == item.signature.size();
+  }
 
   template <typename T>
   void Count(const SignedPayload& item, const absl::StatusOr<T>& result) {
@@ -98,11 +102,16 @@ absl::StatusOr<double> Measure(const Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(const auto client,
                         Client::Create({.connection = connection, .coalesce = flags.coalesce}));
   const Payload payload = {std::string(flags.bytes, 'm')};
-  std::vector<SignedPayload> items;
-  for (const std::string& key : flags.keys) {
-    ABSL_ASSIGN_OR_RETURN(const Signature signature, client->Sign(payload, {key}));
-    items.push_back({payload, signature.bytes});
+  std::vector<SignedPayload> items(flags.keys.size(), {payload});
+  absl::BlockingCounter unsigned_items(static_cast<int>(items.size()));
+  for (size_t i = 0; i < items.size(); ++i) {
+    // A failure here shows again in the loop.
+    client->SignAsync(payload, {flags.keys[i]}, [&, i](absl::StatusOr<Signature> made) {
+      if (made.ok()) items[i].signature = std::move(made->bytes);
+      unsigned_items.DecrementCount();
+    });
   }
+  unsigned_items.Wait();
   return Loop(*client, flags, std::move(items)).Run();
 }
 
