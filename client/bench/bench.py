@@ -142,7 +142,8 @@ class Bench:
 
     def stub(self, shape: Shape) -> float:
         """What grpcio itself costs: generated stubs, with no retries, splitting or coalescing."""
-        messages, metadata = shape.messages(), authorization(None, local=True)
+        metadata = authorization(None, local=True)
+        messages = shape.messages()[: 16 * MIB // max(shape.size, 1)]  # What fits in a request.
         with plain_channel() as channel:
             stub = STUB(channel)
 
@@ -155,7 +156,7 @@ class Bench:
                 replies = stub.SignBatch(batch, metadata=metadata)
                 return [result.signature for reply in replies for result in reply.results]
 
-            return self.rate(call, shape.batch, shape.in_flight)
+            return self.rate(call, len(messages), shape.in_flight)
 
     def stub_verify(self, shape: Shape) -> float:
         metadata, key = authorization(None, local=True), self.keys[0]
