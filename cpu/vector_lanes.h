@@ -5,6 +5,8 @@
 // one instruction set to a caller built for another.
 #pragma once
 
+#include <immintrin.h>
+
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -51,6 +53,36 @@ struct NarrowLanes : ShufflingLanes<Vector<uint32_t>, uint64_t> {};
 // For SHA-512 and Keccak: half as many lanes.
 struct WideLanes : ShufflingLanes<Vector<uint32_t, kRegisterBytes / 2>, Vector<uint64_t>> {
   static constexpr size_t kCount = kRegisterBytes / 8;
+
+  // AVX2 has no rotation, but a shuffle or an addition can stand in for some of its shifts.
+  template <int kBits>
+  SLH_HD static Wide RotateRight(const Wide& x) {
+    if constexpr (kRegisterBytes == 32 && kBits % 8 == 0) {
+      return ShuffleBytes<[](size_t i) { return i / 8 * 8 + (i + kBits / 8) % 8; }>(x);
+    } else if constexpr (kRegisterBytes == 32 && kBits == 63) {
+      return (x + x) | x >> 63;
+    } else {
+      return ShufflingLanes::RotateRight<kBits>(x);
+    }
+  }
+  template <int kBits>
+  SLH_HD static Word RotateRight(const Word& x) {
+    return ShufflingLanes::RotateRight<kBits>(x);
+  }
+
+  // Left to itself, GCC regroups Keccak's sums: AVX-512 then needs more than one instruction for
+  // each, and AVX2 computes y ^ z anew for every word of a column.
+  SLH_HD static Wide Xor3(const Wide& x, const Wide& y, const Wide& z) {
+#ifdef __AVX512F__
+    constexpr int kXor3 = 0x96;
+    return std::bit_cast<Wide>(_mm512_ternarylogic_epi64(
+        std::bit_cast<__m512i>(x), std::bit_cast<__m512i>(y), std::bit_cast<__m512i>(z), kXor3));
+#else
+    Wide sum = y ^ z;
+    asm("" : "+x"(sum));
+    return x ^ sum;
+#endif
+  }
 
   SLH_HD static Wide Join(const Word& low, const Word& high) {
     return [&]<size_t... kI>(std::index_sequence<kI...>) SLH_INLINE {

@@ -121,6 +121,7 @@ class SlicedLanes {
     if constexpr (kBits % 2 == 0) return {From<kBits / 2>(x.even), From<kBits / 2>(x.odd)};
     return {From<kBits / 2>(x.odd), From<kBits / 2 + 1>(x.even)};
   }
+  __device__ static Slice Xor3(Slice x, Slice y, Slice z) { return x ^ y ^ z; }
   __device__ static Word SwapBytes(Word x) { return NativeLanes::SwapBytes(x); }
 
   // `value` must be the same in the whole warp.

@@ -24,6 +24,7 @@ Kernels Instantiate() {
   constexpr int kChain = 80;
   constexpr int kNode = kN == 16 ? 64 : 128;
   constexpr int kSubtree = kN == 16 ? 80 : 128;
+  constexpr int kVerify = kN == 16 ? 80 : 128;
   return {.tree_chains = {TreeChains<Native, kChain>, TreeChains<Fma, kChain>},
           .fors_leaves = {ForsLeaves<Fors<NativeLanes, kN>, kSubtree>,
                           ForsLeaves<Fors<FmaLanes, kN>, kSubtree>},
@@ -31,8 +32,7 @@ Kernels Instantiate() {
           .tree_leaves = TreeLeaves<FmaLoop, kNode>,
           .reduce_trees = ReduceTrees<FmaLoop, kNode>,
           .fors_key = ForsKey<FmaLoop, kNode>,
-          .verify = Verify < Fma,
-          kN == 16 ? 80 : 128 > };
+          .verify = Verify<Fma, kVerify>};
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ SLH_HD void KeccakRound(const Lanes& lanes, std::array<W, 25>& s, uint32_t round
   std::array<W, 5> turned;
   std::array<W, 25> moved;
   Unroll<5>([&](auto x) SLH_INLINE {
-    parity[x] = s[x] ^ s[x + 5] ^ s[x + 10] ^ s[x + 15] ^ s[x + 20];
+    parity[x] = lanes.Xor3(lanes.Xor3(s[x], s[x + 5], s[x + 10]), s[x + 15], s[x + 20]);
     turned[x] = lanes.template RotateRight<63>(parity[x]);
   });
   Unroll<(kWords + 4) / 5>([&](auto row) SLH_INLINE {
@@ -51,7 +51,7 @@ SLH_HD void KeccakRound(const Lanes& lanes, std::array<W, 25>& s, uint32_t round
       constexpr uint32_t kY = decltype(column)::value;
       constexpr uint32_t kX = (kY + 3 * (kRow / 5)) % 5;
       constexpr int kOffset = KeccakOffset(kX + 5 * kY);
-      moved[kRow + kY] = s[kX + 5 * kY] ^ parity[(kX + 4) % 5] ^ turned[(kX + 1) % 5];
+      moved[kRow + kY] = lanes.Xor3(s[kX + 5 * kY], parity[(kX + 4) % 5], turned[(kX + 1) % 5]);
       if constexpr (kOffset != 0) {
         moved[kRow + kY] = lanes.template RotateRight<64 - kOffset>(moved[kRow + kY]);
       }

@@ -44,6 +44,7 @@ struct BasicLanes {
   SLH_HD static W Add(const W& x, const W& y) {
     return x + y;
   }
+  SLH_HD static Wide Xor3(const Wide& x, const Wide& y, const Wide& z) { return x ^ y ^ z; }
   SLH_HD static Word SwapBytes(const Word& x) {
     return RotateRight<8>(x & 0x00ff00ffU) | RotateRight<24>(x & 0xff00ff00U);
   }
