@@ -7,6 +7,7 @@ suite needs the Python package in client/python, and `clients` what client/bench
 """
 
 import argparse
+import functools
 import os
 import subprocess
 import sys
@@ -23,7 +24,23 @@ SETS = [f"{h}-{n}{v}" for h in ("SHA2", "SHAKE") for n in (128, 192, 256) for v 
 BATCH = "--rpc sign-batch"
 UNARY = "--rpc sign --concurrency 1024"
 LONE = "--concurrency 1 --connections 1"
+LARGEST = "--message-size 16MiB"
+LARGE = f"{LARGEST} --concurrency 32"
 KEY_OF_EACH_SET = [f"keygen {name} --parameter-set {name}" for name in SETS]
+
+
+def baseline(bench: Bench) -> None:
+    """gRPC alone on this host: a server that sends filler, and no signing."""
+    data, program = bench.new_data(), bench.args.bin / "grpc_alone"
+    with subprocess.Popen([program], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            client = ["--data", str(data), "--server", process.stdout.readline().strip()]
+            for options in (BATCH, UNARY, LONE, "--rate 50000", LARGE, f"{LARGEST} {LONE}"):
+                words = [*client, "--samples", "0", *options.split()]
+                bench.measure(f"gRPC alone: {options}", functools.partial(bench.load, words))
+        finally:
+            process.terminate()
 
 
 def table(bench: Bench) -> None:
@@ -59,7 +76,7 @@ def overload(bench: Bench) -> None:
             single = server.load(f"--rate 300 --token-file {data / 'other'}", seconds=3)
             bench.report("  single SHA2-128f calls", single)
             bench.report("  beside this bulk job", bulk.result())
-        server.measure("--message-size 16MiB --concurrency 200")
+        server.measure(f"{LARGEST} --concurrency 200")
         server.measure(f"{BATCH} --message-size 15MiB --batch 2 --concurrency 100")
 
 
@@ -112,7 +129,7 @@ def breadth(bench: Bench) -> None:
         for options in (
             BATCH,
             *(f"{BATCH} --message-size {size}" for size in ("0", "1KiB", "64KiB")),
-            f"--message-size 16MiB {LONE}",
+            f"{LARGEST} {LONE}",
             f"{BATCH} --batch 3 --concurrency 512",
             f"{BATCH} --batch 77 --concurrency 64",
             f"{BATCH} --batch 5000 --concurrency 1",
@@ -124,10 +141,9 @@ def breadth(bench: Bench) -> None:
             "--rpc verify-batch",
         ):
             server.measure(options)
-        large = "--message-size 16MiB --concurrency 32"
-        bench.report(f"  {large}", server.load(large, warmup=1))
+        bench.report(f"  {LARGE}", server.load(LARGE, warmup=1))
         with ThreadPoolExecutor() as pool:
-            beside = pool.submit(server.load, large, 3)
+            beside = pool.submit(server.load, LARGE, 3)
             time.sleep(1)
             bench.report("  small calls", server.load("--rate 500", seconds=1.5))
             bench.report("  beside these 16 MiB ones", beside.result())
@@ -174,7 +190,7 @@ def clients(bench: Bench) -> None:
 
 
 SUITES: dict[str, Callable[[Bench], None]] = {
-    suite.__name__: suite for suite in (table, overload, keys, breadth, sets, clients)
+    suite.__name__: suite for suite in (baseline, table, overload, keys, breadth, sets, clients)
 }
 
 

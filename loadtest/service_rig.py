@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,28 @@ class Bench:
             return
         text = ", ".join(f"{k} {v:,.2f}" for k, v in result.items() if isinstance(v, int | float))
         print(f"{name}: {text} {result.get('failures') or ''}", flush=True)
+
+    def load(self, options: list[str], seconds: float | None = None, warmup: float = 0.3) -> Result:
+        """One run of canopy-load."""
+        words = [str(self.args.bin / "canopy-load"), "--quiet", "--json", "-", *options]
+        words += ["--duration", f"{seconds or self.args.seconds}s", "--warmup", f"{warmup}s"]
+        done = subprocess.run(words, capture_output=True, text=True)
+        if done.returncode not in (0, 3):  # 3: some calls were refused.
+            sys.exit(f"canopy-load ended with status {done.returncode}:\n{done.stderr}")
+        run = json.loads(done.stdout)
+        latency = run["latency_ms"] or {}
+        return {
+            "per_second": run["per_second"],
+            "p50_ms": latency.get("p50"),
+            "p99_ms": latency.get("p99"),
+            "failures": {code: failure["items"] for code, failure in run["failures"].items()},
+        }
+
+    def measure(self, name: str, load: Callable[[], Result]) -> Result:
+        """Reports the run with the median rate."""
+        runs = sorted((load() for _ in range(self.args.repeat)), key=lambda run: run["per_second"])
+        self.report(f"  {name}", runs[len(runs) // 2])
+        return runs[len(runs) // 2]
 
     @contextlib.contextmanager
     def serve(self, data: Path, options: str = "", tls: bool = False) -> Iterator["Server"]:
@@ -103,32 +125,17 @@ class Server:
 
     def load(self, options: str, seconds: float | None = None, warmup: float = 0.3) -> Result:
         """One run. The server's CPU and batch size cover its warm-up too."""
-        words = [str(self.bench.args.bin / "canopy-load"), *self.client, "--quiet", "--json", "-"]
-        words += ["--duration", f"{seconds or self.bench.args.seconds}s", "--samples", "8"]
-        words += ["--warmup", f"{warmup}s", *options.split()]
         before = self._totals()
-        done = subprocess.run(words, capture_output=True, text=True)
-        if done.returncode not in (0, 3):  # 3: some calls were refused.
-            sys.exit(f"canopy-load {options} ended with status {done.returncode}:\n{done.stderr}")
+        run = self.bench.load([*self.client, "--samples", "8", *options.split()], seconds, warmup)
         cpu, items, batches = (b - a for a, b in zip(before, self._totals(), strict=True))
-        run = json.loads(done.stdout)
-        latency = run["latency_ms"] or {}
-        return {
-            "per_second": run["per_second"],
-            "p50_ms": latency.get("p50"),
-            "p99_ms": latency.get("p99"),
+        return run | {
             "server_cpu_us_per_item": 1e6 * cpu / max(items, 1),
             "mean_batch": items / max(batches, 1),
             "peak_resident_mib": self.peak_mib(),
-            "failures": {code: failure["items"] for code, failure in run["failures"].items()},
         }
 
     def measure(self, options: str) -> Result:
-        """Reports the run with the median rate."""
-        runs = [self.load(options) for _ in range(self.bench.args.repeat)]
-        median = sorted(runs, key=lambda run: run["per_second"])[len(runs) // 2]
-        self.bench.report(f"  {options}", median)
-        return median
+        return self.bench.measure(options, lambda: self.load(options))
 
     def build_cache(self, *keys: str) -> None:
         """Signs with each key, and waits until no more cache batches run."""
