@@ -53,6 +53,7 @@ struct NarrowLanes : ShufflingLanes<Vector<uint32_t>, uint64_t> {};
 // For SHA-512 and Keccak: half as many lanes.
 struct WideLanes : ShufflingLanes<Vector<uint32_t, kRegisterBytes / 2>, Vector<uint64_t>> {
   static constexpr size_t kCount = kRegisterBytes / 8;
+  static constexpr bool kKeccakByRows = kRegisterBytes < 64;
 
   // AVX2 has no rotation, but a shuffle or an addition can stand in for some of its shifts.
   template <int kBits>

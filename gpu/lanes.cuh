@@ -108,6 +108,7 @@ class SlicedLanes {
   using Wide = Slice;
   static constexpr bool kCollective = true;
   static constexpr uint32_t kKeccakUnroll = 2;
+  static constexpr bool kKeccakByRows = false;
 
   // The second pass holds each bit one thread further on, so that no faulty thread hits both.
   __device__ SlicedLanes(uint32_t one, uint32_t pass)

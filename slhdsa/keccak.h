@@ -45,22 +45,32 @@ SLH_HD void KeccakRound(const Lanes& lanes, std::array<W, 25>& s, uint32_t round
     parity[x] = lanes.Xor3(lanes.Xor3(s[x], s[x + 5], s[x + 10]), s[x + 15], s[x + 20]);
     turned[x] = lanes.template RotateRight<63>(parity[x]);
   });
-  Unroll<(kWords + 4) / 5>([&](auto row) SLH_INLINE {
+  const std::array<W, 25> before = s;
+  const auto theta_rho_pi = [&](auto row) SLH_INLINE {
     constexpr uint32_t kRow = 5 * decltype(row)::value;
-    Unroll<5>([&](auto column) SLH_INLINE {  // theta, rho and pi, by destination
+    Unroll<5>([&](auto column) SLH_INLINE {  // By destination.
       constexpr uint32_t kY = decltype(column)::value;
       constexpr uint32_t kX = (kY + 3 * (kRow / 5)) % 5;
       constexpr int kOffset = KeccakOffset(kX + 5 * kY);
-      moved[kRow + kY] = lanes.Xor3(s[kX + 5 * kY], parity[(kX + 4) % 5], turned[(kX + 1) % 5]);
+      moved[kRow + kY] =
+          lanes.Xor3(before[kX + 5 * kY], parity[(kX + 4) % 5], turned[(kX + 1) % 5]);
       if constexpr (kOffset != 0) {
         moved[kRow + kY] = lanes.template RotateRight<64 - kOffset>(moved[kRow + kY]);
       }
     });
+  };
+  const auto chi = [&](auto row) SLH_INLINE {
+    constexpr uint32_t kRow = 5 * decltype(row)::value;
+    Unroll<(kWords - kRow < 5 ? kWords - kRow : 5)>([&](auto x) SLH_INLINE {
+      s[kRow + x] = moved[kRow + x] ^ (~moved[kRow + (x + 1) % 5] & moved[kRow + (x + 2) % 5]);
+    });
+  };
+  constexpr uint32_t kRows = (kWords + 4) / 5;
+  Unroll<kRows>([&](auto row) SLH_INLINE {
+    theta_rho_pi(row);
+    if constexpr (Lanes::kKeccakByRows) chi(row);
   });
-  Unroll<kWords>([&](auto i) SLH_INLINE {  // chi
-    constexpr uint32_t kRow = decltype(i)::value / 5 * 5;
-    s[i] = moved[i] ^ (~moved[kRow + (i + 1) % 5] & moved[kRow + (i + 2) % 5]);
-  });
+  if constexpr (!Lanes::kKeccakByRows) Unroll<kRows>(chi);
   s[0] = s[0] ^ lanes.KeccakConstant(round);  // iota
 }
 

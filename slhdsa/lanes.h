@@ -30,6 +30,8 @@ struct BasicLanes {
   static constexpr bool kLoopsInH = false;
   // Keccak rounds in one turn of its loop: 1, 2, 11 or 22.
   static constexpr uint32_t kKeccakUnroll = 2;
+  // Whether a round finishes each row before the next, which suits lanes with few registers.
+  static constexpr bool kKeccakByRows = false;
 
   // Plain shifts: compilers turn them into a rotation, and can still fold and hoist them.
   template <int kBits>
