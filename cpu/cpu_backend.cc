@@ -20,8 +20,8 @@ using engine::Operation;
 using slhdsa::ParameterSet;
 
 constexpr int kMaxThreads = 1024;
-// Enough for two layers of every "s" set, and six of the 128f sets.
-constexpr size_t kMaxCacheBytesPerKey = size_t{6400} * 1024;
+// Enough for two layers of every "s" set, and six of the 128f and 192f sets.
+constexpr size_t kMaxCacheBytesPerKey = size_t{8} << 20;
 // Waking the pool, and being woken by it.
 constexpr absl::Duration kHandOver = absl::Microseconds(50);
 
