@@ -92,11 +92,16 @@ std::invoke_result_t<Call, Attempt> WithRetries(Replicas& replicas, const RetryL
 
 struct Client::Impl {
   Impl(std::unique_ptr<Replicas> opened, bool coalesce)
-      : replicas(std::move(opened)), coalesce(coalesce), coalescer(*replicas) {}
+      : replicas(std::move(opened)), coalesce(coalesce), signing(*replicas), verifying(*replicas) {}
+
+  bool Coalesces(const Payload& payload) const {
+    return coalesce && payload.data.size() <= kMaxCoalescedBytes;
+  }
 
   std::unique_ptr<Replicas> replicas;
   bool coalesce;
-  Coalescer coalescer;
+  SignCoalescer signing;
+  VerifyCoalescer verifying;
   OpenCalls open_calls;
 };
 
@@ -125,8 +130,8 @@ absl::Status Client::WaitForServer(absl::Duration wait) {
 
 void Client::SignAsync(Payload payload, const SignOptions& options,
                        Callback<absl::StatusOr<Signature>> done) {
-  if (impl_->coalesce && payload.data.size() <= kMaxCoalescedBytes) {
-    impl_->coalescer.Sign(std::move(payload), options, impl_->open_calls.Track(std::move(done)));
+  if (impl_->Coalesces(payload)) {
+    impl_->signing.Submit(std::move(payload), options, impl_->open_calls.Track(std::move(done)));
   } else {
     SignBatchAsync(BatchOfOne(std::move(payload)), options, OnlyResult(std::move(done)));
   }
@@ -140,7 +145,11 @@ void Client::SignBatchAsync(std::vector<Payload> payloads, const SignOptions& op
 
 void Client::VerifyAsync(SignedPayload item, const VerifyOptions& options,
                          Callback<absl::StatusOr<Verdict>> done) {
-  VerifyBatchAsync(BatchOfOne(std::move(item)), options, OnlyResult(std::move(done)));
+  if (impl_->Coalesces(item.payload)) {
+    impl_->verifying.Submit(std::move(item), options, impl_->open_calls.Track(std::move(done)));
+  } else {
+    VerifyBatchAsync(BatchOfOne(std::move(item)), options, OnlyResult(std::move(done)));
+  }
 }
 
 void Client::VerifyBatchAsync(std::vector<SignedPayload> items, const VerifyOptions& options,

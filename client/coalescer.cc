@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <tuple>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -12,12 +13,16 @@ namespace {
 
 constexpr int kRequestsInFlight = 8;
 
+auto Shared(const SignOptions& o) { return std::tie(o.key, o.version, o.deterministic); }
+auto Shared(const VerifyOptions& o) { return std::tie(o.key, o.version, o.public_key_pem); }
+
 }  // namespace
 
 // Answers a call once: with its result or at its deadline, whichever comes first.
-class Coalescer::Reply {
+template <typename Item, typename CallOptions, typename Result>
+class Coalescer<Item, CallOptions, Result>::Reply {
  public:
-  explicit Reply(Client::Callback<absl::StatusOr<Signature>> done) : done_(std::move(done)) {}
+  explicit Reply(Client::Callback<absl::StatusOr<Result>> done) : done_(std::move(done)) {}
 
   static void Expire(const std::shared_ptr<Reply>& reply, Replicas& replicas, absl::Time deadline) {
     reply->cancel_timer_ = replicas.RunAfter(deadline - absl::Now(), [reply] {
@@ -27,32 +32,39 @@ class Coalescer::Reply {
 
   bool answered() const { return answered_; }
 
-  void OnResult(absl::StatusOr<Signature> result) {
+  void OnResult(absl::StatusOr<Result> result) {
     if (cancel_timer_) cancel_timer_();
     Answer(std::move(result));
   }
 
  private:
-  void Answer(absl::StatusOr<Signature> result) {
+  void Answer(absl::StatusOr<Result> result) {
     if (!answered_.exchange(true)) std::exchange(done_, nullptr)(std::move(result));
   }
 
-  Client::Callback<absl::StatusOr<Signature>> done_;
+  Client::Callback<absl::StatusOr<Result>> done_;
   absl::AnyInvocable<void()> cancel_timer_;
   std::atomic<bool> answered_ = false;
 };
 
-Coalescer::~Coalescer() {
+template <typename Item, typename CallOptions, typename Result>
+bool Coalescer<Item, CallOptions, Result>::ByAllButDeadline::operator()(
+    const CallOptions& a, const CallOptions& b) const {
+  return Shared(a) < Shared(b);
+}
+
+template <typename Item, typename CallOptions, typename Result>
+Coalescer<Item, CallOptions, Result>::~Coalescer() {
   const absl::MutexLock lock(mutex_,
                              absl::Condition(+[](Groups* all) { return all->empty(); }, &groups_));
 }
 
-void Coalescer::Sign(Payload payload, const SignOptions& options,
-                     Client::Callback<absl::StatusOr<Signature>> done) {
-  Waiter waiter = {std::move(payload), options.deadline, std::make_shared<Reply>(std::move(done))};
+template <typename Item, typename CallOptions, typename Result>
+void Coalescer<Item, CallOptions, Result>::Submit(Item item, const CallOptions& options,
+                                                  Client::Callback<absl::StatusOr<Result>> done) {
+  Waiter waiter = {std::move(item), options.deadline, std::make_shared<Reply>(std::move(done))};
   absl::ReleasableMutexLock lock(mutex_);
-  const auto group =
-      groups_.try_emplace({options.key, options.version, options.deterministic}).first;
+  const auto group = groups_.try_emplace(options).first;
   if (group->second.in_flight == kRequestsInFlight) {
     if (waiter.deadline != absl::InfiniteFuture()) {
       Reply::Expire(waiter.reply, replicas_, waiter.deadline);
@@ -67,24 +79,28 @@ void Coalescer::Sign(Payload payload, const SignOptions& options,
   Send(group, std::move(alone));
 }
 
-void Coalescer::Send(Groups::iterator group, std::vector<Waiter> waiters) {
-  const auto& [key, version, deterministic] = group->first;
-  SignOptions options = {key, version, deterministic, absl::InfinitePast()};
-  std::vector<Payload> payloads;
-  payloads.reserve(waiters.size());
+template <typename Item, typename CallOptions, typename Result>
+void Coalescer<Item, CallOptions, Result>::Send(Groups::iterator group,
+                                                std::vector<Waiter> waiters) {
+  CallOptions options = group->first;
+  options.deadline = absl::InfinitePast();
+  std::vector<Item> items;
+  items.reserve(waiters.size());
   for (Waiter& waiter : waiters) {
-    payloads.push_back(std::move(waiter.payload));
+    items.push_back(std::move(waiter.item));
     options.deadline = std::max(options.deadline, waiter.deadline);
   }
-  StartBatch(replicas_, std::move(payloads), options,
-             {.result =
-                  [waiters = std::move(waiters)](size_t index, absl::StatusOr<Signature> result) {
-                    waiters[index].reply->OnResult(std::move(result));
-                  },
-              .done = [this, group] { SendNext(group); }});
+  StartBatch(replicas_, std::move(items), options,
+             BatchReceiver<Result>{
+                 .result =
+                     [waiters = std::move(waiters)](size_t index, absl::StatusOr<Result> result) {
+                       waiters[index].reply->OnResult(std::move(result));
+                     },
+                 .done = [this, group] { SendNext(group); }});
 }
 
-void Coalescer::SendNext(Groups::iterator group) {
+template <typename Item, typename CallOptions, typename Result>
+void Coalescer<Item, CallOptions, Result>::SendNext(Groups::iterator group) {
   std::vector<Waiter> waiters;
   absl::ReleasableMutexLock lock(mutex_);
   std::deque<Waiter>& waiting = group->second.waiting;
@@ -98,5 +114,8 @@ void Coalescer::SendNext(Groups::iterator group) {
   lock.Release();
   Send(group, std::move(waiters));
 }
+
+template class Coalescer<Payload, SignOptions, Signature>;
+template class Coalescer<SignedPayload, VerifyOptions, Verdict>;
 
 }  // namespace canopy::client

@@ -1,12 +1,10 @@
-// Gathers overlapping Sign calls into batches.
+// Gathers overlapping Sign or Verify calls into batches.
 #pragma once
 
 #include <cstdint>
 #include <deque>
 #include <map>
 #include <memory>
-#include <string>
-#include <tuple>
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
@@ -17,21 +15,21 @@ namespace canopy::client {
 
 // There is no timer. A call goes at once unless several requests with its options are in flight;
 // then it waits, with all the others that come meanwhile, for the next of those to end.
-// Threads: Sign() is thread-safe and never blocks. `done` runs with no lock held.
+// Threads: Submit() is thread-safe and never blocks. `done` runs with no lock held.
 // Shutdown: the destructor returns when the last request has ended. `replicas` must outlive it.
+template <typename Item, typename CallOptions, typename Result>
 class Coalescer {
  public:
   explicit Coalescer(Replicas& replicas) : replicas_(replicas) {}
   ~Coalescer();
 
   // Each call keeps its own deadline.
-  void Sign(Payload payload, const SignOptions& options,
-            Client::Callback<absl::StatusOr<Signature>> done);
+  void Submit(Item item, const CallOptions& options, Client::Callback<absl::StatusOr<Result>> done);
 
  private:
   class Reply;
   struct Waiter {
-    Payload payload;
+    Item item;
     absl::Time deadline;
     std::shared_ptr<Reply> reply;
   };
@@ -39,7 +37,10 @@ class Coalescer {
     int in_flight = 0;
     std::deque<Waiter> waiting;
   };
-  using Groups = std::map<std::tuple<std::string, uint32_t, bool>, Group>;
+  struct ByAllButDeadline {
+    bool operator()(const CallOptions& a, const CallOptions& b) const;
+  };
+  using Groups = std::map<CallOptions, Group, ByAllButDeadline>;
 
   void Send(Groups::iterator group, std::vector<Waiter> waiters);
   void SendNext(Groups::iterator group);
@@ -48,5 +49,8 @@ class Coalescer {
   absl::Mutex mutex_;
   Groups groups_ ABSL_GUARDED_BY(mutex_);  // Only those with a request in flight.
 };
+
+using SignCoalescer = Coalescer<Payload, SignOptions, Signature>;
+using VerifyCoalescer = Coalescer<SignedPayload, VerifyOptions, Verdict>;
 
 }  // namespace canopy::client

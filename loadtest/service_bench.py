@@ -138,6 +138,7 @@ def breadth(bench: Bench) -> None:
             f"--key {','.join(SETS)} --concurrency 512",
             f"--rpc verify {LONE}",
             "--rpc verify --concurrency 1024",
+            "--rpc verify --concurrency 1024 --connections 64",
             "--rpc verify-batch",
         ):
             server.measure(options)
@@ -156,7 +157,7 @@ def sets(bench: Bench) -> None:
     """Every parameter set, with no cache."""
     with bench.serve(bench.new_data(*KEY_OF_EACH_SET), "--cache-size 0") as server:
         for name in SETS:
-            for options in (f"{BATCH} --batch 64", LONE, "--rpc verify-batch --batch 64"):
+            for options in (f"{BATCH} --batch 64", LONE, "--rpc verify-batch"):
                 server.measure(f"--key {name} {options}")
 
 

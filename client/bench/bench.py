@@ -195,6 +195,11 @@ class Bench:
         for shape in [Shape(), *LONE, many, Shape(16 * MIB, in_flight=8), *BATCHES]:
             yield f"C++ sign: {shape}", functools.partial(self.cpp, shape)
         yield f"C++ sign, not coalesced: {many}", lambda: self.cpp(many, "--no-coalesce")
+        yield f"C++ verify: {many}", lambda: self.cpp(many, "--verify")
+        yield (
+            f"C++ verify, not coalesced: {many}",
+            lambda: self.cpp(many, "--verify", "--no-coalesce"),
+        )
         for shape in (Shape(), Shape(batch=5000)):
             yield f"C++ verify: {shape}", functools.partial(self.cpp, shape, "--verify")
             yield f"Python verify: {shape}", functools.partial(self.python_verify, shape)

@@ -19,7 +19,7 @@ struct Flags {
   ConnectionFlags connection;
   std::vector<std::string> keys = {"default"};
   size_t bytes = 32;
-  size_t batch = 1;  // 1 uses Sign.
+  size_t batch = 1;  // 1 uses Sign or Verify.
   int in_flight = 1;
   double seconds = 1;
   bool verify = false;
@@ -49,15 +49,18 @@ class Loop {
       for (const auto& result : results) Count(item, result);
       Continue();
     };
-    if (flags_.verify) {
+    const auto on_one = [this, &item](const auto& result) {
+      Count(item, result);
+      Continue();
+    };
+    if (flags_.verify && flags_.batch == 1) {
+      client_.VerifyAsync(item, {key}, on_one);
+    } else if (flags_.verify) {
       client_.VerifyBatchAsync(std::vector(flags_.batch, item), {key}, on_batch);
     } else if (flags_.batch > 1) {
       client_.SignBatchAsync(std::vector(flags_.batch, item.payload), {key}, on_batch);
     } else {
-      client_.SignAsync(item.payload, {key}, [this, &item](const auto& result) {
-        Count(item, result);
-        Continue();
-      });
+      client_.SignAsync(item.payload, {key}, on_one);
     }
   }
 
@@ -128,7 +131,7 @@ int main(int argc, char** argv) {
   app.add_option("--in-flight", flags.in_flight, "Calls at once")->check(CLI::PositiveNumber);
   app.add_option("--seconds", flags.seconds, "How long to start calls for");
   app.add_flag("--verify", flags.verify, "Verify, and do not sign");
-  app.add_flag("!--no-coalesce", flags.coalesce, "Send each Sign alone");
+  app.add_flag("!--no-coalesce", flags.coalesce, "Send each call alone");
   CLI11_PARSE(app, argc, argv);
   const absl::StatusOr<double> rate = canopy::client::Measure(flags);
   if (!rate.ok()) {

@@ -254,6 +254,24 @@ TEST(CoalescingTest, OverlappingCallsShareRequestsOnlyWithTheirOwnVersion) {
   }
 }
 
+TEST(CoalescingTest, OverlappingVerifyCallsShareRequestsAndEachGetsItsOwnVerdict) {
+  constexpr size_t kCalls = 60;
+  Gate gate;
+  const FakeServer server(gate.script);
+  auto client = Connect({&server});
+  for (uint32_t i = 0; i < kCalls; ++i) {
+    const std::string message = absl::StrCat(i);
+    const uint32_t version = 1 + i % 2;
+    const bool good = i % 3 != 0;
+    client->VerifyAsync({{message}, FakeSignature(message, good ? version : 9)},
+                        {.version = version},
+                        [good](const auto& verdict) { EXPECT_EQ(verdict.value().valid, good); });
+  }
+  gate.open.Notify();
+  client.reset();
+  EXPECT_THAT(server.requests(), SizeIs(18));
+}
+
 TEST(CoalescingTest, AWaitingCallKeepsItsDeadlineAndIsNeverSent) {
   Gate gate;
   const FakeServer server(gate.script);

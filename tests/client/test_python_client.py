@@ -325,6 +325,21 @@ def test_threads_each_get_their_own_signature(serve):
         assert values(threads.map(client.sign, messages)) == [fake_signature(m) for m in messages]
 
 
+def test_overlapping_verify_calls_share_requests_and_each_gets_its_own_verdict(serve, gate):
+    fake = serve(on_request=gate)
+    pairs = [(m, fake_signature(m, 1 if i % 3 else 9)) for i, m in enumerate(numbers(100))]
+
+    async def main():
+        async with AsyncClient(fake.address) as client:
+            calls = [asyncio.create_task(client.verify(*pair)) for pair in pairs]
+            await asyncio.sleep(0)
+            gate.set()
+            return await asyncio.gather(*calls)
+
+    assert [bool(verdict) for verdict in asyncio.run(main())] == [i % 3 != 0 for i in range(100)]
+    assert len(fake.requests) <= 5
+
+
 def test_cancelling_a_batch_stops_its_requests(serve, gate):
     fake = serve(on_request=gate)
 

@@ -6,10 +6,12 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from canopy._core import Core, all_of, deadline_error, only
-from canopy._replicas import SignOptions, VerifyOptions, make_item
+from canopy._batch import Options, Result
+from canopy._coalescer import Coalescer
+from canopy._core import Core, all_of, collect, deadline_error, only
+from canopy._replicas import Item, SignOptions, VerifyOptions, make_item
 from canopy._retry import Call, deadline_after
-from canopy._types import Message, PublicKey, Signature, Verdict
+from canopy._types import CanopyError, Message, PublicKey, Signature, Verdict
 
 T = TypeVar("T")
 
@@ -34,6 +36,24 @@ class AsyncClient(Core):
             future.cancel()
             call.abandoned.set()
 
+    async def _one(
+        self,
+        operation: Coalescer[Options, Result],
+        item: Item,
+        options: Options,
+        timeout: float | None,
+    ) -> Result:
+        if not self._coalesces(item):
+            alone: list[Result | CanopyError]
+            alone = await self._run(timeout, collect, operation, [item], options)
+            return only(alone)
+        reply: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        operation.submit(item, options, deadline_after(timeout), reply)
+        try:
+            return await (reply if timeout is None else asyncio.wait_for(reply, timeout))
+        except asyncio.TimeoutError:
+            raise deadline_error() from None
+
     async def sign(
         self,
         message: Message,
@@ -45,14 +65,7 @@ class AsyncClient(Core):
         timeout: float | None = None,
     ) -> Signature:
         item, options = make_item(message, context), SignOptions(key, version, deterministic)
-        if not self._coalesces(item):
-            return only(await self._run(timeout, self._sign, [item], options))
-        reply: asyncio.Future[Signature] = asyncio.get_running_loop().create_future()
-        self._coalescer.submit(item, options, deadline_after(timeout), reply)
-        try:
-            return await (reply if timeout is None else asyncio.wait_for(reply, timeout))
-        except asyncio.TimeoutError:
-            raise deadline_error() from None
+        return await self._one(self._signing, item, options, timeout)
 
     async def sign_batch(
         self,
@@ -66,7 +79,7 @@ class AsyncClient(Core):
     ) -> list[Signature]:
         items = [make_item(message, context) for message in messages]
         options = SignOptions(key, version, deterministic)
-        return all_of(await self._run(timeout, self._sign, items, options))
+        return all_of(await self._run(timeout, collect, self._signing, items, options))
 
     async def verify(
         self,
@@ -81,7 +94,7 @@ class AsyncClient(Core):
     ) -> Verdict:
         item = make_item(message, context, signature)
         options = VerifyOptions(key, version, public_key)
-        return only(await self._run(timeout, self._verify, [item], options))
+        return await self._one(self._verifying, item, options, timeout)
 
     async def verify_batch(
         self,
@@ -95,7 +108,7 @@ class AsyncClient(Core):
     ) -> list[Verdict]:
         items = [make_item(message, context, signature) for message, signature in pairs]
         options = VerifyOptions(key, version, public_key)
-        return all_of(await self._run(timeout, self._verify, items, options))
+        return all_of(await self._run(timeout, collect, self._verifying, items, options))
 
     async def get_public_key(
         self, key: str = "default", *, version: int = 0, timeout: float | None = None

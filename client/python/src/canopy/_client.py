@@ -5,8 +5,10 @@ from __future__ import annotations
 import concurrent.futures
 from collections.abc import Iterable
 
-from canopy._core import Core, all_of, deadline_error, only
-from canopy._replicas import SignOptions, VerifyOptions, make_item
+from canopy._batch import Options, Result
+from canopy._coalescer import Coalescer
+from canopy._core import Core, all_of, collect, deadline_error, only
+from canopy._replicas import Item, SignOptions, VerifyOptions, make_item
 from canopy._retry import Call, deadline_after
 from canopy._types import Message, PublicKey, Signature, Verdict
 
@@ -17,6 +19,28 @@ class Client(Core):
     Every method raises CanopyError on failure. Its `timeout` is in seconds, for the whole call with
     its retries.
     """
+
+    def _one(
+        self,
+        operation: Coalescer[Options, Result],
+        item: Item,
+        options: Options,
+        timeout: float | None,
+    ) -> Result:
+        call = Call(deadline_after(timeout))
+        if not self._coalesces(item):
+            return only(collect(call, operation, [item], options))
+        with operation.alone(options) as alone:
+            if alone:
+                return only(collect(call, operation, [item], options))
+        reply: concurrent.futures.Future[Result] = concurrent.futures.Future()
+        operation.submit(item, options, call.deadline, reply)
+        try:
+            return reply.result(timeout)
+        except concurrent.futures.TimeoutError:
+            raise deadline_error() from None
+        finally:
+            reply.cancel()
 
     def sign(
         self,
@@ -30,20 +54,7 @@ class Client(Core):
     ) -> Signature:
         """Signs bytes, or a Digest. Version 0 is the highest that can sign."""
         item, options = make_item(message, context), SignOptions(key, version, deterministic)
-        call = Call(deadline_after(timeout))
-        if not self._coalesces(item):
-            return only(self._sign(call, [item], options))
-        with self._coalescer.alone(options) as alone:
-            if alone:
-                return only(self._sign(call, [item], options))
-        reply: concurrent.futures.Future[Signature] = concurrent.futures.Future()
-        self._coalescer.submit(item, options, call.deadline, reply)
-        try:
-            return reply.result(timeout)
-        except concurrent.futures.TimeoutError:
-            raise deadline_error() from None
-        finally:
-            reply.cancel()
+        return self._one(self._signing, item, options, timeout)
 
     def sign_batch(
         self,
@@ -61,7 +72,7 @@ class Client(Core):
         """
         items = [make_item(message, context) for message in messages]
         options = SignOptions(key, version, deterministic)
-        return all_of(self._sign(Call(deadline_after(timeout)), items, options))
+        return all_of(collect(Call(deadline_after(timeout)), self._signing, items, options))
 
     def verify(
         self,
@@ -80,7 +91,7 @@ class Client(Core):
         """
         item = make_item(message, context, signature)
         options = VerifyOptions(key, version, public_key)
-        return only(self._verify(Call(deadline_after(timeout)), [item], options))
+        return self._one(self._verifying, item, options, timeout)
 
     def verify_batch(
         self,
@@ -95,7 +106,7 @@ class Client(Core):
         """As verify, for any number of (message, signature) pairs."""
         items = [make_item(message, context, signature) for message, signature in pairs]
         options = VerifyOptions(key, version, public_key)
-        return all_of(self._verify(Call(deadline_after(timeout)), items, options))
+        return all_of(collect(Call(deadline_after(timeout)), self._verifying, items, options))
 
     def get_public_key(
         self, key: str = "default", *, version: int = 0, timeout: float | None = None

@@ -1,4 +1,4 @@
-"""Gathers overlapping sign calls into batches."""
+"""Gathers overlapping sign or verify calls into batches."""
 
 import asyncio
 import collections
@@ -7,17 +7,17 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple
 
-from canopy._batch import REQUEST_ITEMS
-from canopy._replicas import Item, SignOptions
+from canopy._batch import REQUEST_ITEMS, Options, Result
+from canopy._replicas import Item
 from canopy._retry import Call
-from canopy._types import CanopyError, Signature
+from canopy._types import CanopyError
 
 _REQUESTS_IN_FLIGHT = 4
 
-Reply = concurrent.futures.Future[Signature] | asyncio.Future[Signature]
-Deliver = Callable[[list[tuple[int, Signature | CanopyError]]], None]
+Reply = concurrent.futures.Future[Any] | asyncio.Future[Any]
+Deliver = Callable[[list[tuple[int, Result | CanopyError]]], None]
 
 
 class _Waiter(NamedTuple):
@@ -32,17 +32,17 @@ class _Group:
     waiting: collections.deque[_Waiter] = field(default_factory=collections.deque)
 
 
-def _settle(outcomes: Iterable[tuple[Reply, Signature | Exception]]) -> None:
+def _settle(outcomes: Iterable[tuple[Reply, object]]) -> None:
     for reply, outcome in outcomes:
         # Its caller may have cancelled it.
         with contextlib.suppress(concurrent.futures.InvalidStateError, asyncio.InvalidStateError):
-            if isinstance(outcome, Signature):
-                reply.set_result(outcome)
-            else:
+            if isinstance(outcome, Exception):
                 reply.set_exception(outcome)
+            else:
+                reply.set_result(outcome)
 
 
-def _answer(outcomes: Iterable[tuple[Reply, Signature | Exception]]) -> None:
+def _answer(outcomes: Iterable[tuple[Reply, object]]) -> None:
     """Wakes each event loop once, however many of its calls are answered."""
     by_loop = collections.defaultdict(list)
     for reply, outcome in outcomes:
@@ -56,24 +56,26 @@ def _answer(outcomes: Iterable[tuple[Reply, Signature | Exception]]) -> None:
                 loop.call_soon_threadsafe(_settle, own)
 
 
-class Coalescer:
+class Coalescer(Generic[Options, Result]):
     """Thread-safe, with no timer.
 
     A call goes at once unless several requests with its options are in flight; then it waits, with
     all the others that come meanwhile, for the next of those to end.
     """
 
-    def __init__(self, run: Callable[[Call, Sequence[Item], SignOptions, Deliver], None]) -> None:
-        self._run = run
+    def __init__(
+        self, run: Callable[[Call, Sequence[Item], Options, Deliver[Result]], None]
+    ) -> None:
+        self.run = run  # Sends a batch, and delivers each result.
         self._threads = concurrent.futures.ThreadPoolExecutor(64, "canopy-coalescer")
         self._lock = threading.Lock()
-        self._groups: dict[SignOptions, _Group] = collections.defaultdict(_Group)
+        self._groups: dict[Options, _Group] = collections.defaultdict(_Group)
 
     def close(self) -> None:
         self._threads.shutdown()
 
     @contextlib.contextmanager
-    def alone(self, options: SignOptions) -> Iterator[bool]:
+    def alone(self, options: Options) -> Iterator[bool]:
         """True if no other call has these options: then send it within the block, and submit none.
 
         Handing a lone call to another thread would add a third to its time.
@@ -89,12 +91,12 @@ class Coalescer:
                 with self._lock:
                     self._end_request(options, group)
 
-    def _end_request(self, options: SignOptions, group: _Group) -> None:
+    def _end_request(self, options: Options, group: _Group) -> None:
         group.in_flight -= 1
         if not group.in_flight:
             del self._groups[options]
 
-    def submit(self, item: Item, options: SignOptions, deadline: float, reply: Reply) -> None:
+    def submit(self, item: Item, options: Options, deadline: float, reply: Reply) -> None:
         """Never blocks. The caller must stop waiting at its own deadline, and cancel `reply`."""
         with self._lock:
             group = self._groups[options]
@@ -103,11 +105,11 @@ class Coalescer:
                 group.in_flight += 1
             group.waiting.append(_Waiter(item, deadline, reply))
 
-    def _drain(self, options: SignOptions, group: _Group) -> None:
+    def _drain(self, options: Options, group: _Group) -> None:
         while waiters := self._take(options, group):
-            self._sign(options, waiters)
+            self._send(options, waiters)
 
-    def _take(self, options: SignOptions, group: _Group) -> list[_Waiter]:
+    def _take(self, options: Options, group: _Group) -> list[_Waiter]:
         """Returning none gives up the request's place."""
         waiters: list[_Waiter] = []
         with self._lock:
@@ -122,12 +124,12 @@ class Coalescer:
                     group.in_flight += 1
         return waiters
 
-    def _sign(self, options: SignOptions, waiters: list[_Waiter]) -> None:
-        def deliver(results: list[tuple[int, Signature | CanopyError]]) -> None:
+    def _send(self, options: Options, waiters: list[_Waiter]) -> None:
+        def deliver(results: list[tuple[int, Result | CanopyError]]) -> None:
             _answer((waiters[index].reply, result) for index, result in results)
 
         call = Call(max(waiter.deadline for waiter in waiters))
         try:
-            self._run(call, [waiter.item for waiter in waiters], options, deliver)
+            self.run(call, [waiter.item for waiter in waiters], options, deliver)
         except Exception as error:  # Such as protobuf's, for a negative version.
             _answer((waiter.reply, error) for waiter in waiters)

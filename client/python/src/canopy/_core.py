@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from grpc import StatusCode
 
-from canopy._batch import Batch, Result
+from canopy._batch import Batch, Options, Result
 from canopy._channels import File, authorization, open_channel, parse_servers, tls_credentials
 from canopy._coalescer import Coalescer, Deliver
 from canopy._replicas import Attempt, Item, Replicas, SignOptions, VerifyOptions
@@ -43,6 +43,15 @@ def _store(results: list[T], delivered: Iterable[tuple[int, T]]) -> None:
         results[index] = result
 
 
+def collect(
+    call: Call, operation: Coalescer[Options, Result], items: Sequence[Item], options: Options
+) -> list[Result | CanopyError]:
+    """Runs the items as a batch of their own, and gives their results in order."""
+    results: list[Any] = [None] * len(items)
+    operation.run(call, items, options, functools.partial(_store, results))
+    return results
+
+
 class Core:
     def __init__(
         self,
@@ -72,7 +81,7 @@ class Core:
                 is given. False sends the token in the clear, wherever the server is.
             stall_timeout: Seconds that a call may wait for its next result.
             retry_for: Seconds for which UNAVAILABLE and RESOURCE_EXHAUSTED are retried.
-            coalesce: Whether sign calls that overlap may travel as one batch.
+            coalesce: Whether sign or verify calls that overlap may travel as one batch.
         """
         has_tls_settings = any(s is not None for s in (ca, cert, cert_key, server_name))
         if tls is False and has_tls_settings:
@@ -89,37 +98,30 @@ class Core:
         self._replicas = Replicas(channels, metadata)
         self._limits = RetryLimits(len(channels), stall_timeout, retry_for)
         self._coalesce = coalesce
-        self._coalescer = Coalescer(self._deliver_signatures)
+        self._signing = Coalescer(self._deliver_signatures)
+        self._verifying = Coalescer(self._deliver_verdicts)
         self._threads = ThreadPoolExecutor(32, "canopy")  # AsyncClient's; started on demand.
 
     def _close(self) -> None:
         self._threads.shutdown()
-        self._coalescer.close()
+        self._signing.close()
+        self._verifying.close()
         self._replicas.close()
 
     def _coalesces(self, item: Item) -> bool:
         return self._coalesce and len(item.data) <= _MAX_COALESCED_BYTES
 
     def _deliver_signatures(
-        self, call: Call, items: Sequence[Item], options: SignOptions, deliver: Deliver
+        self, call: Call, items: Sequence[Item], options: SignOptions, deliver: Deliver[Signature]
     ) -> None:
         send = self._replicas.sign if len(items) == 1 else self._replicas.sign_batch
         Batch(self._replicas, self._limits, call, send, items, options, deliver).run()
 
-    def _sign(
-        self, call: Call, items: Sequence[Item], options: SignOptions
-    ) -> list[Signature | CanopyError]:
-        results: list[Any] = [None] * len(items)
-        self._deliver_signatures(call, items, options, functools.partial(_store, results))
-        return results
-
-    def _verify(
-        self, call: Call, items: Sequence[Item], options: VerifyOptions
-    ) -> list[Verdict | CanopyError]:
-        results: list[Any] = [None] * len(items)
-        send, deliver = self._replicas.verify_batch, functools.partial(_store, results)
+    def _deliver_verdicts(
+        self, call: Call, items: Sequence[Item], options: VerifyOptions, deliver: Deliver[Verdict]
+    ) -> None:
+        send = self._replicas.verify_batch
         Batch(self._replicas, self._limits, call, send, items, options, deliver).run()
-        return results
 
     def _get_public_key(self, call: Call, key: str, version: int) -> PublicKey:
         return self._with_retries(call, self._replicas.get_public_key, key, version)
