@@ -31,8 +31,6 @@ namespace fs = std::filesystem;
 
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(200);
 constexpr absl::Duration kPatience = absl::Seconds(10);
-// So little that it does not count as blocking one of gRPC's threads.
-constexpr absl::Duration kMaxInlineWork = absl::Microseconds(250);
 // Free memory that is kept for later calls. The second serves a lone one of the largest size.
 constexpr size_t kSpareHeapWhenBusy = size_t{512} << 20;
 constexpr size_t kSpareHeapWhenIdle = size_t{64} << 20;
@@ -178,9 +176,9 @@ class Server::Impl {
   }
 
   std::unique_ptr<Batcher> NewBatcher(const std::vector<Runner*>& runners, const char* operation) {
-    return std::make_unique<Batcher>(
-        runners, Batcher::Options{options_.max_queue_delay, GrpcExecutor(),
-                                  ReportQueue(operation, metrics_), kMaxInlineWork});
+    return std::make_unique<Batcher>(runners,
+                                     Batcher::Options{options_.max_queue_delay, GrpcExecutor(),
+                                                      ReportQueue(operation, metrics_)});
   }
 
   void StartBatchers() {

@@ -54,8 +54,7 @@ Batcher::~Batcher() {
     const auto drained = [this] {
       mutex_.AssertReaderHeld();
       return !queue_.HasWork(true) && !queue_.HasWork(false) &&
-             std::ranges::all_of(workers_, &Worker::idle) &&
-             std::ranges::none_of(workers_, &Worker::lent);
+             std::ranges::all_of(workers_, &Worker::idle);
     };
     mutex_.Await(absl::Condition(&drained));
     stopping_ = true;
@@ -69,17 +68,7 @@ absl::Status Batcher::Submit(std::unique_ptr<Job> job) {
   absl::MutexLock lock(mutex_);
   if (healthy_lanes_ == 0) return NoEngineError();
   ABSL_RETURN_IF_ERROR(queue_.Admit(*job, now));
-  Worker* lender = Lender(*job);
   queue_.Push(std::move(job), now);
-  if (lender != nullptr) {
-    BatchQueue::Batch batch = Take(*lender);
-    lender->lent = true;
-    mutex_.unlock();
-    RunBatch(*lender, std::move(batch));
-    mutex_.lock();
-    lender->lent = false;
-    lender->batch_time = absl::ZeroDuration();
-  }
   WakeOne();
   return absl::OkStatus();
 }
@@ -97,10 +86,6 @@ absl::Duration Batcher::EstimateDelay(const Job& job) const {
 
 bool Batcher::IsIdle() const {
   absl::MutexLock lock(mutex_);
-  return HasNoWork();
-}
-
-bool Batcher::HasNoWork() const {
   const auto idle = [](const Lane& lane) { return lane.running == absl::ZeroDuration(); };
   return queue_.work() == absl::ZeroDuration() && std::ranges::all_of(lanes_, idle);
 }
@@ -128,43 +113,29 @@ void Batcher::Work(Worker& worker) {
 }
 
 BatchQueue::Batch Batcher::Next(Worker& worker) {
+  Lane& lane = *worker.lane;
   while (true) {
     while (worker.idle && !stopping_) worker.wake.Wait(&mutex_);
     if (stopping_) return {};
     if (waking_ == &worker) waking_ = nullptr;
 
-    BatchQueue::Batch batch = Take(worker);
+    BatchQueue::Batch batch;
+    if (lane.healthy) {
+      const bool urgent = worker.urgent || (!queue_.HasWork(false) && UrgentWorkersAreTiedUp());
+      batch = queue_.Take(urgent, lane.limits, absl::Now());
+    }
+    worker.batch_time = absl::ZeroDuration();
+    if (!batch.jobs.empty()) {
+      const engine::Cost& cost = lane.costs[batch.jobs.front()->set->index()];
+      worker.batch_time = cost.latency + cost.per_item * CountItems(batch.jobs);
+    }
+    lane.running += worker.batch_time;
+    lane.taken += worker.batch_time;
     const bool found = !batch.jobs.empty() || !batch.dropped.empty();
     worker.idle = !found;
     WakeOne();
     if (found) return batch;
   }
-}
-
-BatchQueue::Batch Batcher::Take(Worker& worker) {
-  Lane& lane = *worker.lane;
-  BatchQueue::Batch batch;
-  if (lane.healthy) {
-    const bool urgent = worker.urgent || (!queue_.HasWork(false) && UrgentWorkersAreTiedUp());
-    batch = queue_.Take(urgent, lane.limits, absl::Now());
-  }
-  worker.batch_time = absl::ZeroDuration();
-  if (!batch.jobs.empty()) {
-    const engine::Cost& cost = lane.costs[batch.jobs.front()->set->index()];
-    worker.batch_time = cost.latency + cost.per_item * CountItems(batch.jobs);
-  }
-  lane.running += worker.batch_time;
-  lane.taken += worker.batch_time;
-  return batch;
-}
-
-Batcher::Worker* Batcher::Lender(const Job& job) {
-  // A call's later jobs come from the `done` of the one before, and would nest without limit.
-  const bool lone = job.size() == 1 && !job.bulk && !job.admitted;
-  Worker* worker = lone && HasNoWork() ? LeastLoadedIdle(true) : nullptr;
-  if (worker == nullptr) return nullptr;
-  const engine::Cost& cost = worker->lane->costs[job.set->index()];
-  return cost.latency + cost.per_item <= options_.max_inline ? worker : nullptr;
 }
 
 void Batcher::RunBatch(Worker& worker, BatchQueue::Batch batch) {
@@ -236,7 +207,7 @@ Batcher::Worker* Batcher::LeastLoadedIdle(bool urgent) {
   const auto load = [](const Worker& w) { return std::tie(w.lane->running, w.lane->taken); };
   Worker* best = nullptr;
   for (Worker& worker : workers_) {
-    if (!worker.idle || worker.lent || worker.urgent != urgent || !worker.lane->healthy) continue;
+    if (!worker.idle || worker.urgent != urgent || !worker.lane->healthy) continue;
     if (best == nullptr || load(worker) < load(*best)) best = &worker;
   }
   return best;

@@ -38,8 +38,8 @@ using Executor = std::function<void(absl::AnyInvocable<void()>)>;
 // lone job starts at once, on the least loaded engine, and batches grow while the engines are busy.
 //
 // Ownership: borrows the runners, which must outlive it.
-// Threads: every method is thread-safe, and none waits for an engine, but see Options::max_inline.
-// Results: if Submit() returns OK, the job's `done` runs exactly once, on any thread and
+// Threads: every method is thread-safe, and none waits for an engine.
+// Results: if Submit() returns OK, the job's `done` runs exactly once, on a worker or the executor
 //   with no lock held; otherwise never. The jobs of an engine that fails move to another, or get
 //   UNAVAILABLE if there is none.
 // Shutdown: the destructor returns once every accepted job has run or is with the executor.
@@ -51,9 +51,6 @@ class Batcher {
     absl::Duration max_queue_work;
     Executor executor;  // Sends a batch's replies, so that its worker can start the next.
     OnTaken on_taken;   // Told of each batch as a worker takes it. May be null.
-    // On idle engines, a lone item that takes no longer than this runs inside Submit(). Waking a
-    // worker would cost about as much as the item.
-    absl::Duration max_inline;
   };
 
   Batcher(const std::vector<Runner*>& runners, Options options);
@@ -83,7 +80,6 @@ class Batcher {
     Lane* lane = nullptr;
     bool urgent = false;
     bool idle = false;
-    bool lent = false;          // Its thread is idle, and Submit() runs a batch in its place.
     absl::Duration batch_time;  // Estimated, of the batch that it runs.
     absl::CondVar wake;
     std::thread thread;
@@ -92,10 +88,6 @@ class Batcher {
   void Work(Worker& worker);
   // Waits for a batch. It is empty when the worker should end.
   BatchQueue::Batch Next(Worker& worker) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  BatchQueue::Batch Take(Worker& worker) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // The worker in whose place Submit() should run the job, or null.
-  Worker* Lender(const Job& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  bool HasNoWork() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   void RunBatch(Worker& worker, BatchQueue::Batch batch);
   // Takes the lane out of service, and returns the jobs that no engine is left to run.
   Jobs Retire(Lane& lane, Jobs unfinished) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -74,12 +74,12 @@ class FakeRunner final : public Runner {
 
 class BatcherTest : public testing::Test {
  protected:
-  void Start(const std::vector<Runner*>& runners, absl::Duration max_inline = {}) {
+  void Start(const std::vector<Runner*>& runners) {
     pool_.emplace(2);
     const auto executor = [this](absl::AnyInvocable<void()> task) {
       pool_->Run(kLargeWorkBytes + 1, std::move(task));
     };
-    batcher_.emplace(runners, Batcher::Options{absl::Seconds(1), executor, nullptr, max_inline});
+    batcher_.emplace(runners, Batcher::Options{absl::Seconds(1), executor});
   }
 
   // Returns once every accepted job is done.
@@ -117,44 +117,6 @@ TEST_F(BatcherTest, ALoneJobStartsAtOnceAndBatchesGrowWhileTheEngineIsBusy) {
   EXPECT_THAT(runner(0).WaitForBatches(2),
               ElementsAre(Pair(Priority::kUrgent, 1), Pair(Priority::kUrgent, 8)));
   EXPECT_EQ(Items(StatusCode::kOk), 9);
-}
-
-TEST_F(BatcherTest, OnlyAQuickLoneItemRunsOnTheCallersThread) {
-  const auto runs_inline = [&](absl::Duration max_inline, size_t items, bool admitted) {
-    Start({&runner(0)}, max_inline);
-    std::thread::id ran_on;
-    auto job = MakeJob("a", kFastSet, items);
-    job->admitted = admitted;
-    job->done = [&](const absl::Status&) { ran_on = std::this_thread::get_id(); };
-    EXPECT_TRUE(batcher().Submit(std::move(job)).ok());
-    Stop();
-    return ran_on == std::this_thread::get_id();
-  };
-  EXPECT_TRUE(runs_inline(absl::Microseconds(150), 1, false));
-  EXPECT_FALSE(runs_inline(absl::Microseconds(149), 1, false));
-  EXPECT_FALSE(runs_inline(absl::Seconds(1), 2, false));
-  EXPECT_FALSE(runs_inline(absl::Seconds(1), 1, true));
-}
-
-TEST_F(BatcherTest, JobsThatComeDuringAnInlineOneAreQueuedAndThenRun) {
-  Start({&runner(0)}, absl::Seconds(1));
-  runner(0).Hold();
-  std::jthread first([&] { EXPECT_TRUE(Submit(MakeJob("a")).ok()); });
-  runner(0).WaitForBatches(1);
-  for (int i = 0; i < 3; ++i) EXPECT_TRUE(Submit(MakeJob("a")).ok());
-  runner(0).Release();
-  EXPECT_THAT(runner(0).WaitForBatches(2),
-              ElementsAre(Pair(Priority::kUrgent, 1), Pair(Priority::kUrgent, 3)));
-}
-
-TEST_F(BatcherTest, AnInlineJobMovesOnFromAFailedEngine) {
-  Start({&runner(0), &runner(1)}, absl::Seconds(1));
-  runner(0).Break();
-  ASSERT_TRUE(Submit(MakeJob("a")).ok());
-  Stop();
-  EXPECT_EQ(runner(0).WaitForBatches(1).size(), 1);
-  EXPECT_EQ(runner(1).items_done(), 1);
-  EXPECT_EQ(Items(StatusCode::kOk), 1);
 }
 
 TEST_F(BatcherTest, AnUrgentJobDoesNotWaitBehindALongUrgentBatch) {
@@ -222,7 +184,7 @@ TEST_F(BatcherTest, WithNoEngineLeftEverythingIsUnavailable) {
 
 // A lost wake-up hangs this test, and a job that is run or answered twice spoils its sums.
 TEST_F(BatcherTest, UnderRandomLoadAndFailuresEveryAcceptedJobEndsExactlyOnce) {
-  Start({&runner(0), &runner(1), &runner(2)}, absl::Seconds(1));
+  Start({&runner(0), &runner(1), &runner(2)});
   const std::atomic<bool> cancelled = true;
   std::atomic<size_t> wanted = 0;
   std::atomic<size_t> withdrawn = 0;
