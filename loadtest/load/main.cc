@@ -127,8 +127,7 @@ absl::Status Write(const std::string& path, const std::string& text,
 
 ExitCode Judge(const Report& report) {
   if (report.wrong() > 0) return kWrongAnswer;
-  const bool sustained = report.p99_limit ? report.best.has_value()
-                                          : Sustained(report.headline(), absl::InfiniteDuration());
+  const bool sustained = report.p99_limit ? report.best.has_value() : Succeeded(report.headline());
   return sustained ? kAllGood : kNotSustained;
 }
 

@@ -4,10 +4,18 @@
 
 namespace canopy::loadtest {
 
-bool Sustained(const RunResult& run, absl::Duration limit) {
+bool Succeeded(const RunResult& run) {
   const Counts total = run.Total();
-  return total.latency.count() > 0 && total.failed_items == 0 &&
-         total.latency.Quantile(0.99) <= limit;
+  return total.latency.count() > 0 && total.failed_items == 0;
+}
+
+bool Sustained(const RunResult& run, absl::Duration limit) {
+  if (!Succeeded(run)) return false;
+  const Histogram latency = run.Total().latency;
+  // Calls are sent at random, so their number scatters by its square root.
+  const double least_share = 0.95 - 3 / std::sqrt(static_cast<double>(latency.count()));
+  return run.PerSecond() >= run.pace.rate.value_or(0) * least_share &&
+         latency.Quantile(0.99) <= limit;
 }
 
 void Sweep::Record(bool sustained) {

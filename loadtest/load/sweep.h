@@ -8,7 +8,11 @@
 
 namespace canopy::loadtest {
 
-// Whether the run answered something, failed nothing, and had a p99 of at most `limit`.
+// Whether the run answered something and failed nothing.
+bool Succeeded(const RunResult& run);
+
+// Whether it also kept up with its rate, and had a p99 of at most `limit`. In a short run, a
+// backlog that never stops growing can stay within the limit.
 bool Sustained(const RunResult& run, absl::Duration limit);
 
 // Doubles or halves the rate until one has held and one has not, then bisects to within 5%.

@@ -143,7 +143,8 @@ def test_a_sweep_stops_at_the_rate_that_fails_and_reports_it(data, stand_in, tmp
     assert best < 150 and runs[best]["latency_ms"]["p99"] <= 1000
     next_up = min(rate for rate in runs if rate > best)
     assert next_up <= 1.05 * best
-    assert runs[next_up]["failed_items"] or runs[next_up]["latency_ms"]["p99"] > 1000
+    behind = runs[next_up]["per_second"] < 0.95 * next_up
+    assert behind or runs[next_up]["failed_items"] or runs[next_up]["latency_ms"]["p99"] > 1000
     html = page.read_text()
     assert html.count("<svg") == 5
     assert not re.search(r"<script|<link|src=|href=|url\(|nan|inf\b", html)

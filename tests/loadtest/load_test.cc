@@ -142,5 +142,18 @@ TEST(ReportTest, FormatsNumbers) {
   EXPECT_EQ(FormatNumber(1234567.8), "1,234,568");
 }
 
+TEST(SustainedTest, ARateThatIsNotKeptUpWithFailsEvenWithinTheLatencyLimit) {
+  const auto answering = [](uint64_t items) {
+    RunResult run(Pace{.rate = 1000, .duration = absl::Seconds(1)});
+    run.timeline.back().items = items;
+    for (int i = 0; i < 1000; ++i) run.timeline.back().latency.Add(absl::Milliseconds(300));
+    return run;
+  };
+  EXPECT_TRUE(Sustained(answering(940), absl::Milliseconds(500)));
+  EXPECT_FALSE(Sustained(answering(940), absl::Milliseconds(200)));
+  EXPECT_FALSE(Sustained(answering(700), absl::Milliseconds(500)));
+  EXPECT_TRUE(Succeeded(answering(700)));
+}
+
 }  // namespace
 }  // namespace canopy::loadtest
