@@ -71,11 +71,12 @@ def test_the_image_initialises_serves_and_signs_as_compose_runs_it(buildah, tmp_
     holder = ["bwrap", "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"]
     with Process([*holder, "sh", "-c", "echo $$; exec sleep 600"], tmp_path / "pid") as network:
         pid = network.wait_for(network.log, "the network namespace").strip()
-        buildah.command[:0] = ["nsenter", f"--target={pid}", "--net"]
+        enter, plain = ["nsenter", f"--target={pid}", "--net"], buildah.command
+        buildah.command = [*enter, *plain]
         inside = ["run", f"--volume={volume}:/var/lib/canopy:ro"]
         inside += [f"--env={k}={v}" for k, v in services["signer"]["environment"].items()]
         inside += [container, "--"]
-        serve = [*buildah.command, *inside, *config["Entrypoint"], *services["signer"]["command"]]
+        serve = [*plain, *inside, *config["Entrypoint"], *services["signer"]["command"]]
         health = [*buildah.command, *inside, *config["Healthcheck"]["Test"][1:]]
 
         def healthy():
@@ -83,7 +84,7 @@ def test_the_image_initialises_serves_and_signs_as_compose_runs_it(buildah, tmp_
 
         assert not healthy()
         # Killing buildah leaves what it ran, so that gets a PID namespace which dies with it.
-        contained = ["unshare", "--pid", "--kill-child", "--mount-proc", *serve]
+        contained = [*enter, "unshare", "--pid", "--kill-child", "--mount-proc", *serve]
         with Process(contained, tmp_path / "canopyd.log", env=buildah.env) as canopyd:
             canopyd.wait_for(healthy, "the health check")
             assert buildah(*inside, "id", "-u").strip() == "10001"
