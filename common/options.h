@@ -13,14 +13,14 @@ namespace canopy::common {
 // `Target` is a duration or an optional one, and must outlive the parsing.
 template <typename Target>
 CLI::Option* AddDurationOption(CLI::App& app, const std::string& name, Target& target,
-                               absl::Duration least, const std::string& help) {
-  const auto check = [least](const std::string& text) -> std::string {
+                               absl::Duration least, absl::Duration most, const std::string& help) {
+  const auto check = [least, most](const std::string& text) -> std::string {
     absl::Duration value;
     if (!absl::ParseDuration(text, &value)) {
       return text + " is not a duration with a unit, such as 250ms or 5s";
     }
-    if (value >= least && value <= absl::Hours(720)) return "";
-    return "it must be from " + absl::FormatDuration(least) + " to 720h";
+    if (value >= least && value <= most) return "";
+    return "it must be from " + absl::FormatDuration(least) + " to " + absl::FormatDuration(most);
   };
   const auto set = [&target](const std::string& text) {
     absl::Duration value;

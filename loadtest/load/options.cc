@@ -42,14 +42,15 @@ void AddPaceOptions(CLI::App& app, LoadOptions& options) {
   app.add_option("--rate", options.pace.rate,
                  "Open loop: offer this many items a second, whatever the server does")
       ->check(CLI::Range(0.01, 1e8));
+  constexpr absl::Duration kMost = absl::Hours(720);
   common::AddDurationOption(
-      app, "--sweep", options.sweep_p99, absl::Microseconds(1),
+      app, "--sweep", options.sweep_p99, absl::Microseconds(1), kMost,
       "Find the highest rate with no failure and at most this p99; starts at --rate");
-  common::AddDurationOption(app, "--duration", options.pace.duration, absl::Milliseconds(10),
+  common::AddDurationOption(app, "--duration", options.pace.duration, absl::Milliseconds(10), kMost,
                             "How long to measure; in a sweep, each rate [10s]");
-  common::AddDurationOption(app, "--warmup", options.pace.warmup, absl::ZeroDuration(),
+  common::AddDurationOption(app, "--warmup", options.pace.warmup, absl::ZeroDuration(), kMost,
                             "Load to send before measuring [1s]");
-  common::AddDurationOption(app, "--timeout", options.pace.timeout, absl::Milliseconds(1),
+  common::AddDurationOption(app, "--timeout", options.pace.timeout, absl::Milliseconds(1), kMost,
                             "Each call's deadline [30s]");
   options.connections = std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U);
   app.add_option("--connections", options.connections,

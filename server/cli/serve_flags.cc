@@ -53,7 +53,8 @@ class Group {
 
   CLI::Option* AddDuration(const std::string& name, absl::Duration& value, absl::Duration least,
                            const std::string& help) {
-    return Register(name, common::AddDurationOption(app_, "--" + name, value, least, help))
+    constexpr absl::Duration kMost = absl::Hours(480);  // gRPC takes milliseconds as an int.
+    return Register(name, common::AddDurationOption(app_, "--" + name, value, least, kMost, help))
         ->default_str(absl::FormatDuration(value));
   }
 

@@ -37,6 +37,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file(start_server, tmp_path):
         ("passes", "3"),
         ("backend", "tpu"),
         ("max-queue-delay", "5"),
+        ("max-connection-age", "481h"),
         ("cache-size", "-1"),
         ("max-message-size", "lots"),
         ("devices", "a"),
