@@ -79,13 +79,16 @@ absl::Status CheckOneDocument(std::string_view text) {
   YAML::Emitter unused;
   struct Starts : YAML::EmitFromEvents {
     using EmitFromEvents::EmitFromEvents;
-    void OnDocumentStart(const YAML::Mark& mark) override { last = mark; }
-    YAML::Mark last;
+    void OnDocumentStart(const YAML::Mark& mark) override { marks.push_back(mark); }
+    std::vector<YAML::Mark> marks;
   } starts(unused);
-  if (!parser.HandleNextDocument(starts) || !parser.HandleNextDocument(starts)) {
+  int documents = 0;
+  while (documents < 3 && parser.HandleNextDocument(starts)) ++documents;
+  // A last --- with nothing after it hides nothing.
+  if (documents < 2 || (documents == 2 && YAML::LoadAll(std::string(text)).back().IsNull())) {
     return absl::OkStatus();
   }
-  return At(starts.last, "a second YAML document, or stray text after the first");
+  return At(starts.marks[1], "a second YAML document, or stray text after the first");
 }
 
 class Parser {

@@ -161,6 +161,14 @@ TEST(CallersFileTest, MistakesAreErrorsWithTheirLine) {
   EXPECT_THAT(ParseCallers("").status().message(), HasSubstr("version, callers"));
 }
 
+TEST(CallersFileTest, MayEndInADocumentMarkerWithNothingAfterIt) {
+  for (const char* end : {"\n---", "\n---\n", "\r\n---\r\n# The end.\r\n"}) {
+    EXPECT_THAT(ParseCallers(absl::StrCat(kVersion1, end)).status(), IsOk()) << end;
+  }
+  EXPECT_THAT(ParseCallers(absl::StrCat(kVersion1, "\n---\n---\na: b")).status().message(),
+              HasSubstr("a second YAML document"));
+}
+
 TEST(CallersFileTest, AliasesCannotMultiplyTheWork) {
   const auto thousand = [](std::string_view item) {
     std::string list;
