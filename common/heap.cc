@@ -15,8 +15,6 @@ constexpr size_t kHugePageBytes = size_t{2} << 20;
 class HugePageSource final : public SysAllocator {
  public:
   void* Alloc(size_t size, size_t* actual_size, size_t alignment) override {
-    // tcmalloc's own records come from here too, in small pieces.
-    if (actual_size == nullptr) return system_->Alloc(size, nullptr, alignment);
     void* memory = system_->Alloc(size, actual_size, std::max(alignment, kHugePageBytes));
     if (memory != nullptr) madvise(memory, *actual_size, MADV_HUGEPAGE);
     return memory;
