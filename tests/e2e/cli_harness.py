@@ -2,7 +2,7 @@
 
 import json
 
-from harness import run
+from harness import assert_openssl_verifies, run
 
 # Of each hash: OpenSSL's `dgst` options, and the last arc of its OID.
 HASHES = {
@@ -40,5 +40,4 @@ def assert_openssl_verifies_prehash(public_key, file, signature, hash):
     digest = run("openssl", "dgst", *options, "-binary", file, text=False).stdout
     encoded = signature.with_suffix(".encoded")
     encoded.write_bytes(bytes.fromhex("0100 0609 6086480165030402") + bytes([arc]) + digest)
-    files = ["-inkey", public_key, "-in", encoded, "-sigfile", signature]
-    run("openssl", "pkeyutl", "-verify", "-pubin", "-pkeyopt", "message-encoding:0", *files)
+    assert_openssl_verifies(public_key, encoded, signature, "-pkeyopt", "message-encoding:0")

@@ -11,6 +11,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 from harness import Server, run
+from key_tools import public_pem, sha256_prehash
 
 MIB = 1 << 20
 
@@ -91,9 +92,8 @@ def test_a_deterministic_signature_is_openssls(server, call, openssl_sign, size,
 def test_a_prehash_signature_is_openssls(server, call, openssl_sign):
     digest = hashlib.sha256(b"hello").digest()
     reply = call("Sign", key="default", payload=prehashed(digest), deterministic=True)
-    encoded = bytes.fromhex("0100 0609608648016503040201") + digest
     key = private_key(server, "default")
-    assert reply.signature == openssl_sign(key, encoded, "message-encoding:0")
+    assert reply.signature == openssl_sign(key, sha256_prehash(digest), "message-encoding:0")
 
 
 def test_signatures_are_hedged_by_default(call):
@@ -238,7 +238,7 @@ def test_verify_judges_openssls_signatures(server, call, openssl_sign):
 
 def test_a_public_key_is_openssls(server, call):
     key = call("GetPublicKey", key="big").public_key
-    assert key.pem == run("openssl", "pkey", "-pubout", input=private_key(server, "big")).stdout
+    assert key.pem == public_pem(private_key(server, "big"))
     der = run("openssl", "pkey", "-pubin", "-outform", "DER", input=key.pem.encode(), text=False)
     assert key.raw == der.stdout[-64:]
     assert (key.key, key.version, key.parameter_set) == ("big", 1, "SLH-DSA-SHA2-256f")

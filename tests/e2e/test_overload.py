@@ -11,7 +11,8 @@ import grpc
 import pytest
 import signer_pb2 as pb
 import signer_pb2_grpc
-from harness import run, wait_until
+from harness import wait_until
+from key_tools import add_caller
 
 MIB = 1 << 20
 SERVICE = "/canopy.v1.SignerService/"
@@ -24,8 +25,7 @@ FRUGAL = [("grpc.use_local_subchannel_pool", 1), ("grpc.http2.bdp_probe", 0)]
 @pytest.fixture
 def other(data):
     """The `metadata=` of a second caller."""
-    token = run("canopyd", "token", "other", "--data", data, "--keys", "default").stdout.strip()
-    return [("authorization", f"Bearer {token}")]
+    return add_caller(data, "other", "--keys", "default")
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@
 
 #include <array>
 #include <atomic>
-#include <cstdlib>
 #include <deque>
 #include <future>
 #include <map>
@@ -30,6 +29,7 @@
 #include "tests/support/decorators.h"
 #include "tests/support/must.h"
 #include "tests/support/signing.h"
+#include "tests/support/temp_folder.h"
 
 namespace canopy::server {
 namespace {
@@ -69,8 +69,7 @@ class ServerTest : public testing::Test {
   };
 
   ServerTest() {
-    std::string folder = testing::TempDir() + "canopy-XXXXXX";
-    options_.data = mkdtemp(folder.data());
+    options_.data = folder_.path();
     options_.listen = options_.metrics_listen = "127.0.0.1:0";
     create_directory(options_.data / "keys");
     Must(common::WriteFile(options_.data / "token", slhdsa::AsBytes(kToken)));
@@ -82,7 +81,6 @@ class ServerTest : public testing::Test {
     if (server_ != nullptr) server_->Stop(absl::ZeroDuration());
     if (outcome_.valid()) outcome_.wait();
     for (SignCall& call : calls_) call.Wait();
-    remove_all(options_.data);
   }
 
   void AddGpu(Backend backend) { gpus_.push_back(std::move(backend)); }
@@ -211,6 +209,7 @@ class ServerTest : public testing::Test {
   }
 
   const loadtest::OpenSslKey key_ = Must(loadtest::OpenSslKey::Generate(test::Set("SHA2-128f")));
+  const test::TempFolder folder_;
   ServeOptions options_;
   std::atomic<Ailment> ailment_ = Ailment::kNone;
   absl::Mutex gate_;
